@@ -1,0 +1,1 @@
+"""Money, limits, loop detection and verdicts. No I/O: time is an argument."""

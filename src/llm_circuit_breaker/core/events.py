@@ -1,0 +1,161 @@
+"""The shared state, and the events that are the only way to change it.
+
+These structs are the store's format: fields are stored by position and events by tag. Add a field at
+the end with a default; anything else needs a new format version and a migration.
+"""
+
+from msgspec import Struct, field
+
+from .memory import Memory
+from .money import Nanos
+from .tally import Position, Spend, Tally
+from .trips import Trip
+
+
+class Event(Struct, frozen=True, array_like=True):
+    pass
+
+
+class Hold(Event, frozen=True, tag=1, gc=False):
+    """Money set aside for a call in flight."""
+
+    id: str
+    owner: str  # the process that renews its lease
+    at: float
+    amount: Nanos  # the worst case
+    likely: Nanos
+    run: str | None
+    tier: str
+    model: str
+    shape: str  # calls of one shape are expected to cost a similar share of their worst case
+    # Enough for another process to book an estimate if the owner dies.
+    input_cost: Nanos
+    output_rate: float
+    output_cap: int
+    reply_id: int | None = None  # set once a background call is left running at the provider
+
+
+class Released(Event, frozen=True, tag=2):
+    hold_id: str
+
+
+class Booked(Event, frozen=True, tag=3):
+    """Lines that a ledger gained. Counts only if `start` is where its tally stands, so never twice."""
+
+    account: str
+    start: Position
+    end: Position
+    spends: list[Spend]
+    unreadable: list[int] = []
+
+
+class Recounted(Event, frozen=True, tag=4):
+    """A tally worked out from a long or changed ledger, under the same condition as `Booked`."""
+
+    account: str
+    start: Position
+    tally: Tally
+    hold_ids: list[str]
+
+
+class Provisional(Event, frozen=True, tag=5):
+    """Spend that counts now, and that a later ledger line for the same hold replaces."""
+
+    account: str
+    spend: Spend
+    counted: bool = False  # it is in the tally already
+
+
+class Tripped(Event, frozen=True, tag=6):
+    trip: Trip
+
+
+class Reset(Event, frozen=True, tag=7):
+    at: float
+    trip_id: str | None = None  # None is every trip
+
+
+class SpendCleared(Event, frozen=True, tag=8):
+    at: float
+
+
+class Alive(Event, frozen=True, tag=9):
+    owner: str
+    at: float
+
+
+class Adopted(Event, frozen=True, tag=10):
+    """`hold` passes to a new owner, unless another process took it first."""
+
+    hold: Hold
+    previous_owner: str
+
+
+class Queued(Event, frozen=True, tag=11):
+    """A process has had a call waiting for room since `since`."""
+
+    owner: str
+    queue: str
+    since: float
+    at: float
+
+
+class Noticed(Event, frozen=True, tag=12):
+    """Takes effect only if it changes the value, so one process alone sends the notification."""
+
+    key: str
+    value: str
+    at: float
+
+
+class Remembered(Event, frozen=True, tag=13):
+    memory: Memory
+
+
+class Unmetered(Event, frozen=True, tag=14):
+    pass
+
+
+class State(Struct, array_like=True):
+    accounts: dict[str, Tally] = {}  # one for each ledger
+    holds: dict[str, Hold] = {}
+    leases: dict[str, float] = {}
+    provisional: dict[str, Provisional] = {}
+    trips: dict[str, Trip] = {}
+    resets: dict[str, float] = {}  # when single trips were reset
+    reset_at: float = 0
+    cleared_at: float = 0
+    shares: dict[str, float] = {}  # by shape: what recent calls cost, over their worst case
+    queues: dict[str, Queued] = {}
+    notices: dict[str, Noticed] = {}
+    memory: Memory = field(default_factory=Memory)
+    unmetered_calls: int = 0
+    last_model: str = ""
+    records: int = 0
+
+
+class Merged(Event, frozen=True, tag=15):
+    """What a process knows, offered to a store that it had lost touch with."""
+
+    owner: str
+    state: State
+    ended: list[str]  # the holds that it closed meanwhile
+
+
+AnyEvent = (
+    Hold
+    | Released
+    | Booked
+    | Recounted
+    | Provisional
+    | Tripped
+    | Reset
+    | SpendCleared
+    | Alive
+    | Adopted
+    | Queued
+    | Noticed
+    | Remembered
+    | Unmetered
+    | Merged
+)
