@@ -1,0 +1,146 @@
+"""OpenAI Chat Completions, which most providers and every local server speak."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from ..core.steps import ToolCall
+from .attachments import Scanner
+from .history import Turn, arguments_of, text_of, trail_of
+from .openai_usage import reported_cost, usage_of
+from .protocol import SEARCH, Conversational, Facts, Prompt, Reading, Said, messages_in, tools_in
+from .values import NULL, Json, as_count, as_dict, as_text, decode_fields, dicts, parse
+
+
+class _Request(Struct):
+    model: Any = None
+    messages: list[Raw] | str | None = None
+    prompt: Raw = NULL  # the older completions route
+    tools: Raw = NULL
+    temperature: Raw = NULL
+    seed: Raw = NULL
+    prompt_cache_options: Raw = NULL
+    stream: Any = None
+    stream_options: Any = None
+    max_tokens: Any = None
+    max_completion_tokens: Any = None
+    n: Any = None
+    best_of: Any = None
+    reasoning: Any = None
+    service_tier: Any = None
+    audio: Any = None
+    web_search_options: Any = None
+    search_parameters: Any = None
+    plugins: Any = None
+
+
+class _Choice(Struct):
+    finish_reason: Any = None
+
+
+class _Reply(Struct):
+    model: Any = None
+    usage: Any = None
+    x_groq: Any = None
+    service_tier: Any = None
+    choices: list[_Choice | None] | None = None
+    error: Any = None
+
+
+_decode_request = msgspec.json.Decoder(_Request).decode
+_decode_reply = msgspec.json.Decoder(_Reply).decode
+_scanner = Scanner(b'_url"', b'"file"', b'"input_audio"', b'"1h"')
+_SEARCHING_MODELS = ("-search", "compound", ":online", "sonar")
+
+
+class Chat(Conversational):
+    name = "chat"
+    usage_marker = b'_tokens"'  # not "usage": every chunk may say that it is null
+    cap_fields = ("max_tokens", "max_completion_tokens")
+
+    def facts(self, body: bytes, path: str) -> Facts:
+        request = _decode_request(body)
+        messages, model = messages_in(request.messages), as_text(request.model)
+        facts = Facts(model, request.stream is True)
+        facts.cap = max(as_count(request.max_tokens), as_count(request.max_completion_tokens)) or None
+        facts.measure(len(body), _scanner.scan(messages))
+        if request.tools is not NULL:
+            facts.allow_for(tools_in(request.tools))
+        searches = request.web_search_options is not None or request.search_parameters or request.plugins
+        if searches or any(sign in model for sign in _SEARCHING_MODELS):
+            facts.allow_for(SEARCH)
+        facts.choices = max(as_count(request.n), as_count(request.best_of), 1)
+        if request.prompt is not NULL and isinstance(prompts := parse(request.prompt), list):
+            facts.choices *= max(sum(not isinstance(prompt, int) for prompt in prompts), 1)
+        facts.thinking = as_count(as_dict(request.reasoning).get("max_tokens"))
+        facts.variant = as_text(request.service_tier) or None
+        facts.audio |= request.audio is not None
+        facts.long_cache |= b'"12h"' in bytes(request.prompt_cache_options)
+        facts.hides_usage = facts.stream and as_dict(request.stream_options).get("include_usage") is not True
+        setting = b"".join((model.encode(), request.prompt, request.tools, request.temperature, request.seed))
+        facts.trail = trail_of(messages, turn_of, setting)
+        return facts
+
+    def read(self, payload: bytes, reading: Reading) -> bool:
+        reply = _decode_reply(payload)
+        usage = as_dict(reply.usage) or as_dict(as_dict(reply.x_groq).get("usage"))
+        if not usage:
+            return False
+        reading.parts = [usage_of(usage)]
+        reading.model = as_text(reply.model) or reading.model
+        reading.variant = as_text(reply.service_tier) or reading.variant
+        reading.cost_usd = reported_cost(usage)
+        # Some servers put a running count on every chunk; it is final once the stream ends properly.
+        reading.final = not reply.choices or any(choice and choice.finish_reason for choice in reply.choices)
+        return not reply.choices and not reply.error
+
+    def ends(self, block: bytes, reading: Reading) -> bool:
+        done = block[-16:].rstrip().endswith(b"[DONE]")
+        reading.final |= done and bool(reading.parts)
+        return done
+
+    def capped(self, body: bytes, cap: int, field: str) -> Json:
+        fields = decode_fields(body)
+        named = [name for name in self.cap_fields if as_count(parse(fields.get(name, NULL)))]
+        return dict.fromkeys(named or [field], cap)
+
+    def asking_for_usage(self, body: bytes) -> Json:
+        options = as_dict(parse(decode_fields(body).get("stream_options", NULL)))
+        return {"stream_options": {**options, "include_usage": True}}
+
+    def compose(self, prompt: Prompt, model: str, *, stream: bool, cap_field: str) -> tuple[str, Json]:
+        turns = [("system", prompt.system), *prompt.messages] if prompt.system else prompt.messages
+        messages = [{"role": role, "content": text} for role, text in turns]
+        body: Json = {"model": model, "messages": messages, cap_field: prompt.max_tokens}
+        if stream:
+            body["stream"] = True
+        return "/v1/chat/completions", body
+
+    def said(self, payload: Json) -> Said | None:
+        choices = dicts(payload.get("choices"))
+        if not choices:
+            return None
+        message = as_dict(choices[0].get("message") or choices[0].get("delta"))
+        content = message.get("content") or message.get("refusal")
+        text = as_text(content) or "".join(as_text(part.get("text")) for part in dicts(content))
+        return Said(text, as_text(choices[0].get("finish_reason")) or None)
+
+
+def turn_of(message: Json) -> Turn | None:
+    role = message.get("role")
+    if role in ("system", "developer"):
+        return None
+    text = text_of(message.get("content"))
+    if role in ("tool", "function"):
+        return Turn(False, results=[text])
+    turn = Turn(role == "assistant", text)
+    older_form = [{"function": message["function_call"]}] if message.get("function_call") else []
+    for call in dicts(message.get("tool_calls")) or older_form:
+        tool = as_dict(call.get("function") or call.get("custom"))
+        arguments = arguments_of(tool.get("arguments", tool.get("input")))
+        turn.calls.append(ToolCall(as_text(call.get("id")), as_text(tool.get("name")), arguments))
+    return turn
+
+
+CHAT = Chat()

@@ -1,0 +1,115 @@
+"""From a request's messages to the steps that the loop rules judge, reading only the ends of the history."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+
+from msgspec import Raw, Struct
+from xxhash import xxh3_64_intdigest
+
+from ..core.memory import Action
+from ..core.names import digest
+from ..core.steps import Step, ToolCall, Trail, action_of, outcome_of, without_reminders
+from .values import Json, as_dict, as_text, dicts, encode, parse
+
+_OPENING_MESSAGES = 8
+_RANDOM_ID_LENGTH = 16
+_INCIDENTAL = frozenset({"cache_control", "id", "tool_use_id", "call_id"})
+
+
+class Turn(Struct):
+    """One message, in any protocol. System messages are not turns."""
+
+    by_model: bool
+    text: str = ""
+    calls: list[ToolCall] = []
+    results: list[str] = []
+
+
+TurnReader = Callable[[Json], Turn | None]
+
+
+def trail_of(messages: Sequence[Raw], read: TurnReader, setting: bytes, continues: int | None = None) -> Trail:
+    """`setting` is whatever else makes one prompt differ from another: model, system prompt, tools."""
+    opening = _opening(messages, read)
+    return Trail(
+        xxh3_64_intdigest(b"".join(messages), xxh3_64_intdigest(setting)),
+        opening,
+        len(messages),
+        lambda: _steps(messages, read, opening, kept=continues is not None),
+        continues,
+    )
+
+
+def text_of(content: object) -> str:
+    """A string, or blocks. A block that isn't text stands for itself by hash: a new screenshot is news."""
+    if isinstance(content, str):
+        return content
+    if not isinstance(content, list):
+        return "" if content is None else encode(content).decode()
+    return "\n".join(as_text(block["text"]) if "text" in block else _token(block) for block in dicts(content))
+
+
+def arguments_of(arguments: object) -> object:
+    """Arguments as a value, so that spacing and the order of keys don't matter."""
+    return (parse(arguments) or arguments) if isinstance(arguments, str) else arguments
+
+
+def _token(block: Json) -> str:
+    essence = {key: value for key, value in block.items() if key not in _INCIDENTAL}
+    return f"<x{xxh3_64_intdigest(encode(essence)):x}>"
+
+
+def _turn(message: Raw, read: TurnReader) -> Turn | None:
+    return read(as_dict(parse(message)))
+
+
+def _opening(messages: Sequence[Raw], read: TurnReader) -> int:
+    """What the user said before the model first spoke."""
+    said = []
+    for message in messages[:_OPENING_MESSAGES]:
+        if turn := _turn(message, read):
+            if turn.by_model:
+                break
+            said.append(without_reminders(turn.text))
+    return xxh3_64_intdigest(b"\n".join(said))
+
+
+def _steps(messages: Sequence[Raw], read: TurnReader, opening: int, *, kept: bool) -> Iterator[Step]:
+    answers: list[Turn] = []
+    spoken: list[Turn] = []
+    depth = 0
+    backwards = ((index, _turn(messages[index], read)) for index in reversed(range(len(messages))))
+    for index, turn in chain(backwards, [(-1, Turn(by_model=False))]):
+        if turn is None:
+            continue
+        if turn.by_model:
+            if answers:  # a model turn at the very end is a prefill, with no outcome yet
+                spoken.insert(0, turn)
+                depth = index
+            continue
+        if spoken:
+            yield _step(spoken, answers, opening, depth)
+            answers, spoken = [], []
+        if index >= 0:
+            answers.append(turn)
+    if kept and answers:
+        yield Step(0, None, _outcome(answers), 0)
+
+
+def _step(spoken: list[Turn], answers: list[Turn], opening: int, depth: int) -> Step:
+    action = action_in(spoken)
+    call_id = next((call.id for turn in spoken for call in turn.calls), "")
+    # A random id names a step wherever it moves in a trimmed history. A counter needs its conversation
+    # beside it, and a step without an id its place too.
+    place = () if len(call_id) >= _RANDOM_ID_LENGTH else (opening,) if call_id else (opening, depth)
+    return Step(digest(call_id, action.digest, place), action, _outcome(answers), depth)
+
+
+def action_in(spoken: list[Turn]) -> Action:
+    return action_of([call for turn in spoken for call in turn.calls], "\n".join(turn.text for turn in spoken))
+
+
+def _outcome(answers: list[Turn]) -> int:
+    """Text beside tool results is a reminder or a nudge, not what came of the calls."""
+    results = [result for turn in answers for result in turn.results]
+    return outcome_of(results or ["\n".join(turn.text for turn in reversed(answers))])

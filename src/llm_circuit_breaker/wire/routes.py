@@ -1,0 +1,81 @@
+"""Which requests cost money, by method and path. A POST that is not listed here is taken to be paid."""
+
+import posixpath
+import re
+from enum import Enum, auto
+from functools import lru_cache
+from urllib.parse import unquote
+
+from msgspec import Struct
+
+from .chat import CHAT
+from .gemini import GEMINI
+from .media import EMBEDDINGS, GEMINI_EMBEDDINGS, IMAGES, SPEECH, TRANSCRIPTION
+from .messages import MESSAGES
+from .protocol import WireProtocol
+from .responses import RESPONSES
+
+
+class Kind(Enum):
+    METERED = auto()
+    FREE = auto()
+    TOKEN_COUNT = auto()  # free
+    STORED_REPLY = auto()  # free, but may bring the usage of a background call
+    UNPRICED = auto()
+
+
+class Route(Struct, frozen=True):
+    kind: Kind
+    protocol: WireProtocol  # for errors, also where nothing is metered
+    can_fail_over: bool = False
+
+
+_CONVERSATIONS = [
+    (r"(?:^|/v\d\w*)/messages", MESSAGES),
+    (r"/chat/completions", CHAT),
+    (r"/responses", RESPONSES),
+    (r":(?:generateContent|streamGenerateContent)", GEMINI),
+]
+_OTHER_METERED = [
+    (r"/completions", CHAT),
+    (r"/responses/compact", RESPONSES),
+    (r"/embeddings", EMBEDDINGS),
+    (r":(?:embedContent|batchEmbedContents)", GEMINI_EMBEDDINGS),
+    (r"/images/(?:generations|edits|variations)", IMAGES),
+    (r"/audio/speech", SPEECH),
+    (r"/audio/(?:transcriptions|translations)", TRANSCRIPTION),
+]
+_TOKEN_COUNT = re.compile(r"(?:/messages/count_tokens|/responses/input_tokens|:countTokens)$")
+_STORED_REPLY = re.compile(r"/responses/[^/]+(?:/cancel)?$")
+_FREE_POST = re.compile(
+    r"""(?: [/:]cancel | /moderations | /tokenize(?:-text)? | /api/show | /api/event_logging/.+
+      | (?:^|/v\d\w*) / (?: files | uploads(?:/[^/]+/(?:parts|complete))? | conversations(?:/[^/]+(?:/items)?)?
+                          | chat/completions/[^/]+ | skills(?:/[^/]+/versions)? )
+    )$""",
+    re.VERBOSE,
+)
+
+
+@lru_cache(maxsize=512)
+def route_of(method: str, path: str) -> Route:
+    """`path` has no query, and may carry any provider's prefix."""
+    path = posixpath.normpath(unquote(path))
+    if method == "POST":
+        for patterns in (_CONVERSATIONS, _OTHER_METERED):
+            for pattern, protocol in patterns:
+                if re.search(pattern + "$", path):
+                    return Route(Kind.METERED, protocol, patterns is _CONVERSATIONS)
+    if _TOKEN_COUNT.search(path):
+        return Route(Kind.TOKEN_COUNT, _family(path))
+    if _STORED_REPLY.search(path) and (method == "GET" or path.endswith("/cancel")):
+        return Route(Kind.STORED_REPLY, RESPONSES)
+    free = method in ("GET", "HEAD", "OPTIONS", "DELETE") or _FREE_POST.search(path)
+    return Route(Kind.FREE if free else Kind.UNPRICED, _family(path))
+
+
+def _family(path: str) -> WireProtocol:
+    if re.search(r"/v1(?:beta|alpha)/(?!openai/)|/models/[^/]+:\w+$", path):
+        return GEMINI
+    if re.search(r"(?:^|/v1)/(?:messages|complete)(?:/|$)", path):
+        return MESSAGES
+    return RESPONSES if "/responses" in path else CHAT
