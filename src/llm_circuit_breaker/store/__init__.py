@@ -1,0 +1,1 @@
+"""Where state lives: the ledger, and the store that processes share."""

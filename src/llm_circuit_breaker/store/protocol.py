@@ -1,0 +1,42 @@
+"""What a store must do. It is an ordered log of opaque records, and knows no rule of the product."""
+
+from typing import Protocol
+
+FORMAT_VERSION = 1
+
+
+class StoreError(Exception):
+    """The store can't be used just now."""
+
+
+class LostPlace(Exception):
+    """The last record that this reader saw is gone: trimmed, rolled back or deleted. Load again."""
+
+
+class Store(Protocol):
+    """A store remembers how far its one reader has got. Calls are serialised by the caller."""
+
+    description: str  # safe to show: no password
+    remote: bool  # calls wait on a network, and several ledgers share it
+    clock_offset: float  # the store's time less this machine's
+
+    def load(self) -> tuple[bytes | None, list[bytes]]:
+        """The latest snapshot, if any, and every record after it."""
+
+    def exchange(self, record: bytes | None) -> list[bytes]:
+        """Atomically append `record`, if given, and return what others appended since the last call.
+
+        Raises LostPlace without appending.
+        """
+
+    def compact(self, snapshot: bytes) -> None:
+        """Keep `snapshot` as the state at the reader's place, and drop records before the previous one."""
+
+    def reachable(self) -> bool:
+        """Whether `load` is worth trying. The one call that may run alongside the others."""
+
+    def discard(self) -> None:
+        """Throw away contents that can't be read."""
+
+    def close(self) -> None:
+        """Let go of connections. A later `load` opens them again."""

@@ -1,0 +1,142 @@
+"""The default store: a SQLite file beside the ledger, shared by every process that uses that ledger."""
+
+import os
+import sqlite3
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from ..core.errors import ConfigError
+from .protocol import FORMAT_VERSION, LostPlace, StoreError
+
+_BUSY_SECONDS = 5
+_SCHEMA = f"""
+    PRAGMA page_size = 1024;
+    PRAGMA journal_mode = WAL;
+    BEGIN IMMEDIATE;
+    CREATE TABLE log (seq INTEGER PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE snapshot (seq INTEGER NOT NULL, state BLOB);
+    INSERT INTO log VALUES (0, x'');
+    INSERT INTO snapshot VALUES (0, NULL);
+    PRAGMA user_version = {FORMAT_VERSION};
+    COMMIT;
+"""
+_APPEND_IF_CURRENT = "INSERT INTO log SELECT ?1 + 1, ?2 WHERE (SELECT max(seq) FROM log) = ?1"
+_READ_FROM = "SELECT seq, record FROM log WHERE seq >= ? ORDER BY seq"
+
+
+class SqliteStore:
+    remote = False
+    clock_offset = 0.0
+
+    def __init__(self, path: Path) -> None:
+        self.description = self._path = str(path)
+        self._db: sqlite3.Connection | None = None
+        self._inode = 0
+        self._seq = 0
+
+    def load(self) -> tuple[bytes | None, list[bytes]]:
+        try:
+            with FileLock(f"{self._path}-lock", timeout=_BUSY_SECONDS, mode=self._mode()):
+                try:
+                    return self._open_and_read()
+                except (sqlite3.DatabaseError, LostPlace) as error:
+                    if not _is_damage(error):
+                        raise
+                    self.discard()
+                    return self._open_and_read()
+        except (sqlite3.Error, OSError) as error:
+            raise StoreError(str(error)) from error
+
+    def exchange(self, record: bytes | None) -> list[bytes]:
+        try:
+            db = self._db
+            if db is None or os.stat(self._path).st_ino != self._inode:
+                raise LostPlace
+            if record is None:
+                return self._read_new(db)
+            if db.execute(_APPEND_IF_CURRENT, (self._seq, record)).rowcount:
+                self._seq += 1
+                return []
+            with _transaction(db, "IMMEDIATE"):
+                missed = self._read_new(db)
+                db.execute(_APPEND_IF_CURRENT, (self._seq, record))
+            self._seq += 1
+            return missed
+        except (sqlite3.Error, OSError) as error:
+            if _is_damage(error):
+                raise LostPlace from error
+            raise StoreError(str(error)) from error
+
+    def compact(self, snapshot: bytes) -> None:
+        assert self._db is not None
+        try:
+            with _transaction(self._db, "IMMEDIATE"):
+                (previous,) = self._db.execute("SELECT seq FROM snapshot").fetchone()
+                if previous < self._seq:
+                    self._db.execute("DELETE FROM log WHERE seq < ?", (previous,))
+                    self._db.execute("UPDATE snapshot SET seq = ?, state = ?", (self._seq, snapshot))
+        except sqlite3.Error as error:
+            raise StoreError(str(error)) from error
+
+    def reachable(self) -> bool:
+        return True
+
+    def discard(self) -> None:
+        self.close()
+        for suffix in ("", "-wal", "-shm"):
+            with suppress(OSError):
+                os.unlink(self._path + suffix)
+
+    def close(self) -> None:
+        if self._db is not None:
+            self._db.close()
+            self._db = None
+
+    def _mode(self) -> int:
+        """Whoever may write in the folder may take the lock."""
+        return stat.S_IMODE(os.stat(os.path.dirname(self._path)).st_mode) & 0o666
+
+    def _open_and_read(self) -> tuple[bytes | None, list[bytes]]:
+        self.close()
+        if not os.path.exists(self._path):
+            self.discard()  # a deleted database's side files would be read into the new one
+        db = self._db = sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT_VERSION:
+            raise ConfigError(f"The store {self._path} was written by a newer llm-cb. Upgrade this one.")
+        if version == 0:
+            db.executescript(_SCHEMA)
+        db.executescript("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 8192")
+        self._inode = os.stat(self._path).st_ino
+        with _transaction(db, "DEFERRED"):
+            row = db.execute("SELECT seq, state FROM snapshot").fetchone()
+            if row is None:
+                raise LostPlace
+            self._seq = row[0]
+            return row[1], self._read_new(db)
+
+    def _read_new(self, db: sqlite3.Connection) -> list[bytes]:
+        rows = db.execute(_READ_FROM, (self._seq,)).fetchall()
+        if not rows or rows[0][0] != self._seq:
+            raise LostPlace
+        self._seq = rows[-1][0]
+        return [record for _, record in rows[1:]]
+
+
+@contextmanager
+def _transaction(db: sqlite3.Connection, kind: str) -> Iterator[None]:
+    db.execute(f"BEGIN {kind}")
+    with db:
+        yield
+
+
+def _is_damage(error: Exception) -> bool:
+    """As against a full disk, a missing permission or a lock, where the contents are still good."""
+    if isinstance(error, LostPlace | FileNotFoundError):
+        return True
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
