@@ -1,0 +1,1 @@
+"""Pricing, admission and settlement, and the one walk over tiers that both doors share."""
