@@ -1,0 +1,1 @@
+"""The `llm-cb` command, one module for each subcommand. Each imports its machinery only when it runs."""

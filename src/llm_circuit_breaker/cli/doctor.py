@@ -1,0 +1,5 @@
+"""`llm-cb doctor`."""
+
+
+def doctor() -> None:
+    raise NotImplementedError

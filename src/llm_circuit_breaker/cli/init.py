@@ -1,0 +1,5 @@
+"""`llm-cb init`."""
+
+
+def init() -> None:
+    raise NotImplementedError

@@ -1,0 +1,72 @@
+"""Options that several commands share, and what they select."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from msgspec.structs import replace
+
+from ..core.errors import ConfigError
+from ..engine.config import Config, FallbackTier, ledger_path_for
+from ..engine.config_file import config_path_for, load_config
+
+if TYPE_CHECKING:
+    from ..engine.engine import Engine
+
+ConfigOption = Annotated[
+    Path | None,
+    typer.Option("--config", metavar="FILE", help="The config. Default: $LLM_CB_CONFIG, else your config folder's."),
+]
+LedgerOption = Annotated[
+    Path | None,
+    typer.Option("--ledger", metavar="FILE", help="The ledger. Default: the config's, else your data folder's."),
+]
+LocalOption = Annotated[
+    str | None, typer.Option("--local", metavar="MODEL", help="An Ollama model to use as the last fallback.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+_LIBRARY_LEDGER = Path("llm_spend.jsonl")
+
+
+def chosen_config(path: Path | None, local: str | None = None) -> Config:
+    config = load_config(config_path_for(path))
+    if local is None:
+        return config
+    if not local.strip():
+        raise ConfigError("--local needs the name of an Ollama model, such as qwen3:8b")
+    return replace(config, fallback=(*config.fallback, FallbackTier("ollama", local.strip())))
+
+
+def ledger_to_report(
+    config: Config, chosen: Path | None, *, config_was_chosen: bool = False
+) -> tuple[Path, Path | None]:
+    """Reports prefer the library's ledger in this folder. Returns that and the ledger passed over, if any."""
+    usual = ledger_path_for(config, chosen)
+    nearby = _LIBRARY_LEDGER.resolve()
+    if chosen or (config_was_chosen and config.ledger_path) or nearby == usual or not nearby.is_file():
+        return usual, None
+    return nearby, usual
+
+
+@contextmanager
+def shared_engine(config_path: Path | None, ledger: Path | None) -> Iterator["Engine"]:
+    """For a command that acts on the store and exits."""
+    from ..engine.engine import Engine
+    from ..engine.notifier import Notifier
+
+    config = chosen_config(config_path)
+    with (
+        closing(Notifier(config.notifications)) as notifier,
+        closing(Engine(config, ledger_path_for(config, ledger), ticks=False)) as engine,
+    ):
+        engine.on_notice.append(notifier.send)
+        yield engine
+
+
+def require_store(engine: "Engine") -> None:
+    """A change that only this short-lived process knows of would look done and do nothing."""
+    if not engine.state.journal.healthy:
+        raise ConfigError(f"The store {engine.state.store.description} is not available, so nothing was changed.")

@@ -1,0 +1,5 @@
+"""`llm-cb prices`."""
+
+
+def prices() -> None:
+    raise NotImplementedError

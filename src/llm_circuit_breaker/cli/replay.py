@@ -1,0 +1,5 @@
+"""`llm-cb replay`."""
+
+
+def replay() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`llm-cb run`."""
+
+
+def run() -> None:
+    raise NotImplementedError

@@ -1,0 +1,1 @@
+"""The network door: the proxy, the admin API and the dashboard."""

@@ -1,0 +1,97 @@
+"""The proxy's I/O toward providers, over aiohttp."""
+
+import os
+from functools import lru_cache
+
+import aiohttp
+from multidict import CIMultiDict
+from yarl import URL
+
+from ..engine.engine import Engine
+from ..engine.io import CONNECT_SECONDS, AsyncIo, Broken, NotSent, Outbound, Reply
+from ..engine.network import proxy_for
+
+_NEVER_LEFT = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.ClientHttpProxyError,
+    aiohttp.InvalidURL,
+    aiohttp.NonHttpUrlClientError,
+)
+
+
+def open_session() -> aiohttp.ClientSession:
+    """Adds, decodes and remembers nothing. A call lasts as long as its client waits."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        auto_decompress=False,
+        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+        max_field_size=1 << 16,
+    )
+
+
+class AiohttpIo(AsyncIo):
+    def __init__(self, engine: Engine, session: aiohttp.ClientSession) -> None:
+        self.engine, self._session = engine, session
+
+    async def send(self, request: Outbound) -> Reply:
+        url, proxy = _destination(request.url)
+        try:
+            response = await self._session.request(
+                request.method,
+                url,
+                headers=request.headers,
+                data=request.body,
+                allow_redirects=False,
+                proxy=proxy,
+            )
+        except _NEVER_LEFT as error:
+            raise NotSent(f"can't connect ({_why_not(error)})") from None
+        except ValueError:
+            raise NotSent("the request is not valid HTTP") from None
+        except (aiohttp.ClientError, OSError):
+            raise Broken("the connection broke") from None
+        return Reply(response.status, CIMultiDict(response.headers), rest=_Body(response))
+
+
+class _Body:
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response, self._content = response, response.content
+        self.done = False
+
+    async def read(self) -> bytes:
+        try:
+            chunk = await self._content.readany()
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
+            raise Broken("the connection broke") from None
+        self.done = self._content.at_eof()
+        return chunk
+
+    async def close(self) -> None:
+        """A reply read to its end has already given its connection back; any other hangs up."""
+        self._response.close()
+
+
+@lru_cache(maxsize=256)
+def _destination(url: str) -> tuple[URL, str | None]:
+    return URL(url, encoded=True), proxy_for(url)
+
+
+def _why_not(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "its TLS certificate or handshake was not accepted"
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return "its host name was not found"
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the forward proxy answered {error.status}"
+    if isinstance(error, OSError):
+        return (
+            os.strerror(error.errno).lower()
+            if error.errno
+            else "timed out"
+            if isinstance(error, TimeoutError)
+            else "refused"
+        )
+    return "its address is not valid"
