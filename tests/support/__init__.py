@@ -1,0 +1,1 @@
+"""Mock providers, real servers and small helpers that the tests share."""
