@@ -73,7 +73,7 @@ def test_a_real_ollama_answers_the_openai_sdk_once_the_budget_is_spent(start_pro
     text = reply.parse().choices[0].message.content
     assert "hello" in text.lower()
     with completions.stream(model=MODEL, messages=HELLO, max_tokens=12) as stream:
-        assert "hello" in stream.get_final_completion().choices[0].message.content.lower()
+        assert "hello" in "".join(event.delta for event in stream if event.type == "content.delta").lower()
     assert len(provider.calls) == 1
     assert [(line["cost_usd"], line["output_tokens"] > 0) for line in proxy.lines()[1:]] == [(0, True)] * 2
 
