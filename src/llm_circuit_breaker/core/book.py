@@ -13,8 +13,10 @@ from .limits import Period
 from .money import Nanos
 from .names import digest
 from .tally import QUARTER_HOUR, Spend, Tally
+from .trips import Trip
 
 MAX_UNREADABLE = 20
+MAX_PAST_TRIPS = 50
 _MAX_ENTRIES = 10_000
 _SHARE_DECAY = 0.7  # a dear call raises the expected share at once; cheap ones lower it gradually
 
@@ -139,7 +141,12 @@ class Book:
         if trip.id in self.state.trips or trip.at <= self.last_reset(trip.id):
             return False
         self.state.trips[trip.id] = trip
+        self._add_to_history([trip])
         return True
+
+    def _add_to_history(self, trips: list[Trip]) -> None:
+        distinct = dict.fromkeys([*self.state.past_trips, *trips])
+        self.state.past_trips = sorted(distinct, key=lambda trip: trip.at)[-MAX_PAST_TRIPS:]
 
     def last_reset(self, trip_id: str) -> float:
         return max(self.state.reset_at, self.state.resets.get(trip_id, 0))
@@ -210,6 +217,7 @@ class Book:
                 self._reset(ev.Reset(at, trip_id))
         for trip in other.trips.values():
             self._tripped(ev.Tripped(trip))
+        self._add_to_history(other.past_trips)
         if other.cleared_at == state.cleared_at:
             self._merge_tallies(other)
         for hold_id in event.ended:

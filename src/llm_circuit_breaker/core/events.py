@@ -132,6 +132,7 @@ class State(Struct, array_like=True):
     unmetered_calls: int = 0
     last_model: str = ""
     records: int = 0
+    past_trips: list[Trip] = []  # the latest, oldest first, whether reset since or not
 
 
 class Merged(Event, frozen=True, tag=15):
