@@ -11,7 +11,8 @@ from ..core.trips import EVERYONE, Trip
 
 NoticeKind = Literal["trip", "tier_changed", "tier_restored", "budget_warning", "budget_spent"]
 
-_WARN_AT = 0.8
+WARN_AT = 0.8
+TIER_KEY = "tier "
 
 
 class Notice(Struct, frozen=True):
@@ -40,10 +41,12 @@ def trip_details(trip: Trip) -> dict[str, str | float | None]:
 
 def budget_notice(budget: Budget, now: float, *, refused: bool = False) -> tuple[Noticed, Notice] | None:
     """Each level is announced once for each budget and period."""
-    nearly = budget.spent >= budget.limit * _WARN_AT
+    nearly = budget.spent >= budget.limit * WARN_AT
     kind: NoticeKind = "budget_spent"
-    if budget.spent >= budget.limit or (refused and nearly):
+    if budget.spent >= budget.limit:
         level, message = "spent", f"The budget is spent: {budget}."
+    elif refused and nearly:
+        level, message = "spent", f"The budget is spent: {budget}, which leaves too little for the next call."
     elif refused:
         level, message = "short", f"A call would not fit in the budget: {budget} is spent."
     elif nearly:
@@ -55,20 +58,24 @@ def budget_notice(budget: Budget, now: float, *, refused: bool = False) -> tuple
         "limit_usd": to_usd(budget.limit),
         "spent_usd": to_usd(budget.spent),
     }
-    key = f"budget {budget.name} {budget.limit} {budget.since} {level}"
-    return Noticed(key, level, now), Notice(kind, message, now, {**details, "run": budget.run})
+    return Noticed(budget_key(budget, level), level, now), Notice(kind, message, now, {**details, "run": budget.run})
+
+
+def budget_key(budget: Budget, level: str) -> str:
+    return f"budget {budget.name} {budget.limit} {budget.since} {level}"
 
 
 def tier_marker(wanted: str, used: str | None, at: float) -> Noticed:
     """`used` is None when the wanted tier answered."""
-    return Noticed(f"tier {wanted}", used or "", at)
+    return Noticed(TIER_KEY + wanted, used or "", at)
 
 
 def tier_notice(wanted: str, used: str | None, reason: str | None, now: float) -> Notice:
     details: dict[str, str | float | None] = {"wanted": wanted, "tier": used or wanted, "reason": reason}
     if used is None:
         return Notice("tier_restored", f"{wanted} is answering again.", now, details)
-    return Notice("tier_changed", f"{used} is answering in place of {wanted} ({reason}).", now, details)
+    why = f" ({reason.removeprefix(f'{wanted}: ')})" if reason else ""
+    return Notice("tier_changed", f"{used} is answering in place of {wanted}{why}.", now, details)
 
 
 def trip_message(trip: Trip) -> str:
