@@ -8,6 +8,7 @@ import typer
 
 from ..core.limits import Usd
 from ..engine.config import validated
+from ..engine.notices import WARN_AT
 from .options import ConfigOption, JsonOption, LedgerOption, chosen_config, ledger_to_report
 
 
@@ -33,7 +34,7 @@ def statusline(
         validated(limit, Usd, f"--{scope}-limit")
         share = min(spent / limit, 1) if limit else 1
         percent, filled = round(100 * share, 1), int(share * width)
-        state = "OVER" if share >= 1 else "WARN" if share >= 0.8 else "OK"
+        state = "OVER" if share >= 1 else "WARN" if share >= WARN_AT else "OK"
         line = f"LLM ${spent:.2f}/${limit:.2f} [{'#' * filled:-<{width}}] {percent:g}% {state}".removesuffix(" OK")
     figures = {"limit_usd": limit, "spent_usd": spent, "scope": scope, "percent": percent, "state": state}
     print(json.dumps(report | figures) if as_json else line)

@@ -3,11 +3,15 @@
 from typing import Any
 
 from ..core.admission import Budget
+from ..core.book import Book
 from ..core.money import to_usd
+from ..core.names import clean_name
 from .engine import Engine
-from .notices import trip_details
+from .notices import TIER_KEY, budget_key, trip_details
 
-_MAX_TRIPS_SHOWN = 100
+_MAX_SHOWN = 100
+_RECENT_SECONDS = 15 * 60
+_LINES_SEARCHED = 50
 
 
 def status_of(engine: Engine, run: str | None = None) -> dict[str, Any]:
@@ -17,17 +21,16 @@ def status_of(engine: Engine, run: str | None = None) -> dict[str, Any]:
         limits, state = rules.limits, book.state
         trips = [trip for trip in state.trips.values() if trip.rule in rules.in_force]
         today = to_usd(book.spent_in("day", rules.calendar.day(now)))
-        daily_limit = limits.daily_limit_usd
-        fallbacks = [
-            {"wanted": key.removeprefix("tier "), "tier": notice.value, "since": notice.at}
-            for key, notice in state.notices.items()
-            if key.startswith("tier ") and notice.value
-        ]
+        daily_limit, day_ends = limits.daily_limit_usd, rules.calendar.day(now)[1]
+        budgets = [_budget(budget, book) for budget in rules.budgets(book, run, now)]
+        fallbacks, pace = _fallbacks(engine, now), _pace(book, now)
+        exhausted = any(budget["exhausted"] for budget in budgets)
         return {
             "now": now,
+            "state": "tripped" if trips else "fallback" if fallbacks else "budget_spent" if exhausted else "running",
             "locked": bool(trips),
             "lock_reason": trips[-1].reason if trips else "",
-            "trips": [trip_details(trip) for trip in trips[-_MAX_TRIPS_SHOWN:]],
+            "trips": [trip_details(trip) for trip in trips[-_MAX_SHOWN:]],
             "fallbacks": fallbacks,
             "spend_last_1min": to_usd(book.spent_within(60, now)),
             "spend_last_5min": to_usd(book.spent_within(300, now)),
@@ -48,7 +51,11 @@ def status_of(engine: Engine, run: str | None = None) -> dict[str, Any]:
             "daily_remaining_usd": None if daily_limit is None else max(round(daily_limit - today, 9), 0.0),
             "total_spent_usd": to_usd(book.spent()),
             "total_limit_usd": limits.total_limit_usd,
-            "budgets": [_budget(budget) for budget in rules.budgets(book, run, now)],
+            "budgets": budgets,
+            "pace_usd_per_hour": round(pace * 3600, 9),
+            "budget_runs_out_at": None if exhausted else _runs_out(daily_limit, today, pace, now, day_ends),
+            "day_ends_at": day_ends,
+            "on_trip": limits.on_trip,
             "resting_tiers": [
                 {"tier": rest.tier, "cause": rest.cause.value, "until": rest.until} for rest in engine.health.rests()
             ],
@@ -59,11 +66,41 @@ def status_of(engine: Engine, run: str | None = None) -> dict[str, Any]:
         }
 
 
-def _budget(budget: Budget) -> dict[str, Any]:
+def _budget(budget: Budget, book: Book) -> dict[str, Any]:
     return {
         "name": budget.name,
         "key": budget.key,
         "limit_usd": to_usd(budget.limit),
         "spent_usd": to_usd(budget.spent),
         "held_usd": to_usd(budget.held),
+        "exhausted": budget.spent >= budget.limit or budget_key(budget, "spent") in book.state.notices,
     }
+
+
+def _fallbacks(engine: Engine, now: float) -> list[dict[str, Any]]:
+    """A change of tier stays on record until the wanted tier answers, which nobody may ask of it again."""
+    changes = [each for key, each in engine.book.state.notices.items() if key.startswith(TIER_KEY) and each.value]
+    lines = engine.state.ledger.last_lines(_LINES_SEARCHED) if changes else []
+    found = []
+    for change in changes:
+        wanted = change.key.removeprefix(TIER_KEY)
+        stood_in = (line for line in reversed(lines) if (line.reason or "").startswith(f"{wanted}: "))
+        last = next(stood_in, None)
+        if now - max(change.at, last.ts if last else 0) < _RECENT_SECONDS:
+            reason = clean_name(last.reason.removeprefix(f"{wanted}: ")) if last and last.reason else None
+            found.append({"wanted": wanted, "tier": change.value, "since": change.at, "reason": reason})
+    return found[-_MAX_SHOWN:]
+
+
+def _pace(book: Book, now: float) -> float:
+    """Dollars a second over the last 15 minutes, or since spending began if that was later."""
+    seconds = (second for tally in book.state.accounts.values() for second in tally.seconds if second > now - 3600)
+    elapsed = now - min(seconds, default=now)
+    return to_usd(book.spent_within(_RECENT_SECONDS, now)) / min(max(elapsed, 60), _RECENT_SECONDS)
+
+
+def _runs_out(limit: float | None, spent: float, pace: float, now: float, day_ends: float) -> float | None:
+    if limit is None or pace <= 0:
+        return None
+    at = now + (limit - spent) / pace
+    return at if at < day_ends else None
