@@ -48,6 +48,8 @@ class Price(Struct, frozen=True):
 
 
 def listed_price(provider: Provider | None, model: str, variant: str | None, at: float) -> Price | None:
+    if provider is not None and provider.name == "openrouter" and model.endswith(":free"):
+        return Price([(0, Rates(0, 0, 0, 0, 0, 0, 0, 0, 0, 0, WEB_SEARCH, FILE_SEARCH))], "OpenRouter's free variant")
     info = _find(provider, model)
     if info is None:
         return None
@@ -129,7 +131,7 @@ def _parsed(content: bytes) -> "DataSnapshot":
 
 
 def _find(provider: Provider | None, model: str) -> "ModelInfo | None":
-    """By the provider's name, else its host; a provider that the list doesn't know pays the maker's price."""
+    """By the provider's name, else its host; a reseller that the list doesn't cover gets the maker's price."""
     lists = snapshot().providers
     model = _ROUTING_SUFFIX.sub("", model.lower().removeprefix("models/"))
     own = []
@@ -138,10 +140,11 @@ def _find(provider: Provider | None, model: str) -> "ModelInfo | None":
             model = "deepseek-v4-pro" if model.startswith("claude-opus") else "deepseek-flash"
         own = [each for each in lists if each.id == _LIST_NAMES.get(provider.name, provider.name)]
         own = own or [each for each in lists if re.match(each.api_pattern, provider.url("/"))]
-    if not own:
-        own = [each for each in lists if each.model_match and each.model_match.is_match(model)]
-        own += [each for each in lists if each.id == "openrouter" and "/" in model]
-    return next(filter(None, (each.find_model(model, all_providers=lists) for each in own)), None)
+    places = [(each, model) for each in own or lists if own or (each.id == "openrouter" and "/" in model)]
+    if not own or own[0].id == "openrouter":
+        name = model.rpartition("/")[2]
+        places += [(each, name) for each in lists if each.model_match and each.model_match.is_match(name)]
+    return next(filter(None, (each.find_model(name, all_providers=lists) for each, name in places)), None)
 
 
 def _rates(info: "ModelInfo", prices: "ModelPrice", prompt_tokens: int, factor: float) -> Rates:
