@@ -147,11 +147,14 @@ class Observation:
         if not action.tools:
             streak = replace(streak, answers=_appended(before.answers, answer_print))
         if repeats < 2:
-            # Fresh prose that draws the same old nudge ("continue") neither ends a streak nor adds to it.
-            nudged = not action.tools and before.answers.count(answer_print) >= 2
+            # Between stale tool calls, fresh prose that draws the same old nudge ("continue") changes nothing.
+            # An agent without tools acts through its prose, so there it is progress.
+            nudged = before.on_tools and not action.tools and before.answers.count(answer_print) >= 2
             self._streak = streak if nudged else replace(streak, stale_steps=0, stale_polls=0, stale_spend=0)
             return
-        self._streak = streak = replace(streak, stale_steps=streak.stale_steps + (not polling))
+        self._streak = streak = replace(
+            streak, stale_steps=streak.stale_steps + (not polling), on_tools=bool(action.tools)
+        )
         if pause >= SLOW_POLL_PAUSE:
             return
         self._charged = True

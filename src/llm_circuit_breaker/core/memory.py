@@ -32,6 +32,7 @@ class Streak(Note, frozen=True):
     stale_steps: int = 0
     stale_polls: int = 0
     stale_spend: Nanos = 0
+    on_tools: bool = False  # the latest stale step was a tool call
 
 
 class Counter(Note, frozen=True):

@@ -8,37 +8,9 @@ import msgspec
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
+from .masks import masked
 from .memory import Action
 from .names import clean_name, digest
-
-_REMINDER = re.compile(rb"<system-reminder>(?:[^<]++|<(?!/?system-reminder>))*+</system-reminder>")
-
-# Each mask opens with a literal or a digit, which the regex engine finds quickly. Text is lower-cased first.
-_LABELLED = rb"""[\\"']{0,3} ?[:=#]? {0,4}[\\"']{0,3}"""
-_MASKS = (
-    # Clocks and durations. Other numbers stay: a falling count is progress.
-    re.compile(
-        rb"""[0-9](?<![\w.][0-9])(?:
-            [0-9]{3}[-/]\d\d[-/]\d\d[t _]\d\d[:-]\d\d(?:[:-]\d\d(?:[.,]\d{1,9})?)?
-          | [0-9]?:[0-5]\d(?<![:.]\d\d:\d\d)(?<!:\d:\d\d)(?::[0-6]\d(?:[.,]\d{1,9})?|\ ?[ap]m\b)
-          | [0-9]{0,9}+(?:[.,]\d{1,18}+)?+(?:e-\d+)?\ ?(?:h\ ?\d{1,2})?(?:m\ ?\d{1,2}(?:\.\d{1,9})?)?
-            (?:[mnu]s|\xc2\xb5s|(?:milli|micro|nano)?sec(?:ond)?s?|s|min(?:ute)?s?)\b
-        )""",
-        re.VERBOSE,
-    ),
-    re.compile(
-        rb"id(?:(?<=\bpid)|(?<=_pid)|(?<=pgid)|(?<=ppid)|(?<=chunk.id)|(?<=chunkid)|(?<=process.id)|(?<=processid)"
-        rb"|(?<=request.id)|(?<=requestid)|(?<=trace.id)|(?<=traceid)|(?<=correlation.id))"
-        + _LABELLED
-        + rb"[\w-]{1,64}"
-    ),
-    re.compile(rb"time(?:stamp|[_ ]?(?:ms|s|seconds|taken|elapsed))?" + _LABELLED + rb"\d[\d.:e+-]{0,32}"),
-    re.compile(rb"duration(?:_?[a-z]{1,7})?" + _LABELLED + rb"\d[\d.:e+-]{0,32}"),
-    re.compile(rb"elapsed(?:_?[a-z]{1,7})?" + _LABELLED + rb"\d[\d.:e+-]{0,32}"),
-    re.compile(rb'"(?:ts|now|took|latency(?:_?ms)?)\\?": ?\d[\d.e+-]{0,32}'),
-    re.compile(rb"process (?:running with session id )?\d{2,9}\b"),
-    re.compile(rb" at 0x[0-9a-f]{6,16}"),
-)
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _WAIT_WORDS = frozenset({"wait", "await", "sleep", "poll"})
@@ -90,17 +62,6 @@ def action_of(calls: Sequence[ToolCall], text: str) -> Action:
 def outcome_of(texts: Sequence[str]) -> int:
     """The results of parallel calls may come in any order."""
     return digest(sorted(xxh3_64_intdigest(masked(text)) for text in texts))
-
-
-def masked(text: str) -> bytes:
-    content = without_reminders(text).lower()
-    for mask in _MASKS:
-        content = mask.sub(b"~", content)
-    return content
-
-
-def without_reminders(text: str) -> bytes:
-    return _REMINDER.sub(b"", text.encode(errors="replace")).strip()
 
 
 def _waits(name: str, arguments: bytes) -> bool:

@@ -7,7 +7,7 @@ from msgspec import Raw, Struct
 
 from ..core.steps import ToolCall
 from .attachments import Scanner
-from .history import Turn, arguments_of, text_of, trail_of
+from .history import Turn, arguments_of, prompt_digest, text_of, trail_of
 from .openai_usage import reported_cost, usage_of
 from .protocol import SEARCH, Conversational, Facts, Prompt, Reading, Said, messages_in, tools_in
 from .values import NULL, Json, as_count, as_dict, as_text, decode_fields, dicts, parse
@@ -78,8 +78,8 @@ class Chat(Conversational):
         facts.audio |= request.audio is not None
         facts.long_cache |= b'"12h"' in bytes(request.prompt_cache_options)
         facts.hides_usage = facts.stream and as_dict(request.stream_options).get("include_usage") is not True
-        setting = b"".join((model.encode(), request.prompt, request.tools, request.temperature, request.seed))
-        facts.trail = trail_of(messages, turn_of, setting)
+        setting = (model.encode(), request.prompt, request.tools, request.temperature, request.seed)
+        facts.trail = trail_of(messages, turn_of, prompt_digest(messages, *setting))
         return facts
 
     def read(self, payload: bytes, reading: Reading) -> bool:

@@ -11,7 +11,7 @@ from ..core.names import digest
 from ..core.steps import ToolCall
 from ..core.usage import Usage
 from .attachments import Scanner
-from .history import Turn, text_of, trail_of
+from .history import Turn, prompt_digest, text_of, trail_of
 from .protocol import (
     SEARCH,
     Conversational,
@@ -99,7 +99,7 @@ class Gemini(Conversational):
             facts.continues, facts.leaves_history, facts.keeps_key = digest(cached), True, True
         system = (request.systemInstruction, request.system_instruction)
         varied = repr((facts.model, cached, config.get("temperature"), config.get("seed"))).encode()
-        facts.trail = trail_of(contents, _turn, b"".join((varied, *system, request.tools)))
+        facts.trail = trail_of(contents, turn_of, prompt_digest(contents, varied, *system, request.tools))
         return facts
 
     def read(self, payload: bytes, reading: Reading) -> bool:
@@ -194,7 +194,7 @@ def _usage(usage: Json, searches: int) -> Usage:
     )
 
 
-def _turn(content: Json) -> Turn:
+def turn_of(content: Json) -> Turn:
     turn = Turn(content.get("role") == "model")
     prose = []
     for part in dicts(content.get("parts")):

@@ -1,14 +1,16 @@
 """From a request's messages to the steps that the loop rules judge, reading only the ends of the history."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
+from ..core.masks import without_reminders
 from ..core.memory import Action
 from ..core.names import digest
-from ..core.steps import Step, ToolCall, Trail, action_of, outcome_of, without_reminders
+from ..core.steps import Step, ToolCall, Trail, action_of, outcome_of
 from .values import Json, as_dict, as_text, dicts, encode, parse
 
 _OPENING_MESSAGES = 8
@@ -28,16 +30,15 @@ class Turn(Struct):
 TurnReader = Callable[[Json], Turn | None]
 
 
-def trail_of(messages: Sequence[Raw], read: TurnReader, setting: bytes, continues: int | None = None) -> Trail:
+def prompt_digest(messages: Sequence[Raw], *setting: bytes | Raw) -> int:
     """`setting` is whatever else makes one prompt differ from another: model, system prompt, tools."""
+    return xxh3_64_intdigest(b"".join([*setting, *messages]))
+
+
+def trail_of(messages: Sequence[Raw], read: TurnReader, prompt: int, continues: int | None = None) -> Trail:
     opening = _opening(messages, read)
-    return Trail(
-        xxh3_64_intdigest(b"".join(messages), xxh3_64_intdigest(setting)),
-        opening,
-        len(messages),
-        lambda: _steps(messages, read, opening, kept=continues is not None),
-        continues,
-    )
+    steps = partial(_steps, messages, read, opening, kept=continues is not None)
+    return Trail(prompt, opening, len(messages), steps, continues)
 
 
 def text_of(content: object) -> str:

@@ -10,7 +10,7 @@ from ..core.steps import ToolCall
 from ..core.usage import Usage
 from . import sse
 from .attachments import Scanner
-from .history import Turn, text_of, trail_of
+from .history import Turn, prompt_digest, text_of, trail_of
 from .openai_usage import reported_cost
 from .protocol import (
     Conversational,
@@ -77,8 +77,9 @@ class Messages(Conversational):
         facts.leaves_history = request.thread is not None
         if previous := as_text(as_dict(request.thread).get("previous_message_id")):
             facts.continues = digest(previous)
-        setting = b"".join((facts.model.encode(), request.system, request.tools, request.temperature))
-        facts.trail = trail_of(messages, _turn, setting + repr(facts.continues).encode(), facts.continues)
+        setting = f"{facts.model}{facts.continues}".encode()
+        prompt = prompt_digest(messages, setting, request.system, request.tools, request.temperature)
+        facts.trail = trail_of(messages, turn_of, prompt, facts.continues)
         return facts
 
     def read(self, payload: bytes, reading: Reading) -> bool:
@@ -147,7 +148,7 @@ def _usage(usage: Json) -> Usage:
     )
 
 
-def _turn(message: Json) -> Turn | None:
+def turn_of(message: Json) -> Turn | None:
     if message.get("role") not in ("user", "assistant"):
         return None
     content = message.get("content")

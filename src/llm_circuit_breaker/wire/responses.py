@@ -10,7 +10,7 @@ from ..core.steps import ToolCall
 from ..core.usage import Usage
 from . import sse
 from .attachments import Scanner
-from .history import Turn, action_in, arguments_of, text_of, trail_of
+from .history import Turn, action_in, arguments_of, prompt_digest, text_of, trail_of
 from .openai_usage import reported_cost, usage_of
 from .protocol import Facts, Reading, WireProtocol, messages_in, tools_in
 from .values import NULL, Json, as_count, as_dict, as_text, dicts, parse
@@ -84,7 +84,8 @@ class Responses(WireProtocol):
         if kept := as_text(request.previous_response_id) or _conversation(request.conversation):
             facts.continues, facts.keeps_key = digest(kept), not request.previous_response_id
         setting = (request.instructions, request.prompt, request.tools, request.temperature)
-        facts.trail = trail_of(items, _turn, b"".join((f"{facts.model}{kept}".encode(), *setting)), facts.continues)
+        prompt = prompt_digest(items, f"{facts.model}{kept}".encode(), *setting)
+        facts.trail = trail_of(items, turn_of, prompt, facts.continues)
         return facts
 
     def read(self, payload: bytes, reading: Reading) -> bool:
@@ -102,7 +103,7 @@ class Responses(WireProtocol):
         reading.parts, reading.final = [usage], True
         reading.variant = as_text(reply.service_tier) or None
         reading.cost_usd = reported_cost(reply.usage)
-        reading.action = action_in([turn for turn in map(_turn, output) if turn and turn.by_model])
+        reading.action = action_in([turn for turn in map(turn_of, output) if turn and turn.by_model])
         reading.extras = _tool_usage(usage, as_dict(reply.tool_usage), output)
         return False
 
@@ -143,7 +144,7 @@ def _tool_usage(usage: Usage, reported: Json, output: list[Json]) -> list[Usage]
     return [drawn] if drawn.output_tokens else []
 
 
-def _turn(item: Json) -> Turn | None:
+def turn_of(item: Json) -> Turn | None:
     kind = as_text(item.get("type")) or "message"
     if kind == "message":
         role = item.get("role")
