@@ -1,7 +1,6 @@
 """Serves one HTTP request that was meant for a provider. Shared by the proxy and the guarded SDK clients."""
 
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Protocol
 from urllib.parse import parse_qs, quote
@@ -17,7 +16,7 @@ from ..wire.callers import RUN_HEADER, conversation_in, key_in
 from ..wire.codecs import TooLarge, Undecodable, decoded
 from ..wire.failures import Cause
 from ..wire.protocol import ErrorKind
-from ..wire.routes import Kind, route_of
+from ..wire.routes import Kind, is_listed, route_of
 from ..wire.values import as_count, as_dict, as_text, parse
 from .call import Ticket
 from .io import Io, Outbound, Reply, TransportError, json_reply
@@ -133,7 +132,7 @@ class Relay:
             failure.reply.headers["x-llm-cb-tier"] = _header_text(first.name)
             return failure.reply
         if not failure.cause.is_outage:
-            return self.error(400, "invalid_request_error", str(refusal))
+            return self.error(failure.reply.status if failure.reply else 400, "invalid_request_error", str(refusal))
         return self._bad_gateway(str(refusal))
 
     async def _unmetered(self) -> Reply:
@@ -165,9 +164,7 @@ class Relay:
         return not self._inbound.path.startswith("/api/blobs/")
 
     def _allowed(self) -> bool:
-        path = self._inbound.path.partition("?")[0].removeprefix("/v1/").strip("/")
-        patterns = (entry.removeprefix("/v1/").strip("/") for entry in self._io.engine.rules.limits.allow_unmetered)
-        return any(fnmatchcase(path, form) for entry in patterns for form in (entry, f"{entry}/*", f"*/{entry}"))
+        return is_listed(self._inbound.path.partition("?")[0], self._io.engine.rules.limits.allow_unmetered)
 
     def _refuse_unpriced(self) -> Reply:
         path = clean_name(self._inbound.path.partition("?")[0])

@@ -27,24 +27,24 @@ class Proxy:
     def configure(self, config: Config, access: Access) -> None:
         providers = Providers(config)
         self._fallbacks = providers.fallbacks()
-        self._providers, self._access = providers, access
+        self.providers, self._access = providers, access
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         token, path = _take("/token/", request.raw_path)
         run, path = _take("/run/", path)
         name, slash, rest = path[1:].partition("/")
-        provider = self._providers.by_name.get(name)
+        provider = self.providers.by_name.get(name)
         if provider is not None:
             path = slash + rest or "/"
         inbound = Inbound(request.method, path, request.headers, _Upload(request), self._run or run, provider)
-        relay = Relay(AiohttpIo(self._engine, self._session), self._providers, self._fallbacks, inbound)
+        relay = Relay(AiohttpIo(self._engine, self._session), self.providers, self._fallbacks, inbound)
         if refusal := self._access.refusal(request.headers, token):
             return whole_response(relay.error(refusal[0], "permission_error", refusal[1]))
         if "websocket" in request.headers.get("upgrade", "").lower():
             # A tunnel could not be metered. On 426 Codex turns to HTTP at once.
             return whole_response(relay.error(426, "invalid_request_error", "llm-cb relays HTTP, not WebSockets."))
         if not path.startswith("/") or path == "/":
-            return _about(request, found=path == "/")
+            return _about(self.providers, found=path == "/")
         response = await Downstream(request, relay).serve()
         if relay.refused is not None:
             log.info("refused: %s", relay.refused)
@@ -61,9 +61,14 @@ def _take(prefix: str, path: str) -> tuple[str | None, str]:
     return unquote(value), f"/{rest}"
 
 
-def _about(request: web.BaseRequest, *, found: bool) -> web.Response:
+def _about(providers: Providers, *, found: bool) -> web.Response:
+    """`llm-cb run` goes around another llm-cb, which is safe only for providers at their own addresses."""
+    rerouted = {name for name, provider in providers.by_name.items() if not provider.is_stock}
+    if providers.default.name != "openai":
+        rerouted.add("openai")
+    headers = {"x-llm-cb": "proxy", "x-llm-cb-rerouted": ",".join(sorted(rerouted))}
     text = "This is the llm-cb proxy. Give its address to an agent as the base URL of its provider.\n"
-    return web.Response(status=200 if found else 400, text=text, headers={"x-llm-cb": "proxy"})
+    return web.Response(status=200 if found else 400, text=text, headers=headers)
 
 
 class _Upload:

@@ -2,7 +2,9 @@
 
 import posixpath
 import re
+from collections.abc import Iterable
 from enum import Enum, auto
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from urllib.parse import unquote
 
@@ -71,6 +73,16 @@ def route_of(method: str, path: str) -> Route:
         return Route(Kind.STORED_REPLY, RESPONSES)
     free = method in ("GET", "HEAD", "OPTIONS", "DELETE") or _FREE_POST.search(path)
     return Route(Kind.FREE if free else Kind.UNPRICED, _family(path))
+
+
+def is_listed(path: str, patterns: Iterable[str]) -> bool:
+    """A pattern covers a path and all below it, whatever the provider's prefix and version."""
+    path = _unversioned(posixpath.normpath(unquote(path)))
+    return any(fnmatchcase(f"{path}/", f"{pattern}/*") for pattern in map(_unversioned, patterns))
+
+
+def _unversioned(path: str) -> str:
+    return re.sub(r"^.*?/v\d\w*/", "", f"/{path}").strip("/")
 
 
 def _family(path: str) -> WireProtocol:

@@ -15,7 +15,7 @@ _MAX_COUNT = 10**9
 
 encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder().decode
-decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 def parse(data: bytes | Raw | str) -> Any:
@@ -56,6 +56,14 @@ def as_amount(value: object) -> float | None:
 def either(fields: Json, camel: str, snake: str) -> Any:
     """Gemini takes both spellings of a name."""
     return fields.get(camel, fields.get(snake))
+
+
+def decode_fields(body: bytes) -> dict[str, Raw]:
+    """Skipping over a field doesn't check its UTF-8, so a request may get this far with a bad byte."""
+    try:
+        return _decode_fields(body)
+    except ValueError:
+        return _decode_fields(body.decode(errors="replace"))
 
 
 def with_fields(body: bytes, changes: Json) -> bytes:

@@ -55,6 +55,8 @@ class DirectLeg(Leg[Reply]):
         except TransportError as error:
             ticket.sent &= not isinstance(error, NotSent)
             raise self._unreachable(str(error)) from None
+        except RecursionError:
+            raise Failure(Cause.UNFIT, "it is nested too deeply") from None
         except TimeoutError:
             raise self._unreachable(f"no answer in {patience:g} s") from None
         except asyncio.CancelledError:
