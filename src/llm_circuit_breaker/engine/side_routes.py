@@ -1,16 +1,19 @@
 """Free routes that still need a hand: counting tokens in an outage, and polling a background call."""
 
 from ..core.names import digest
+from ..wire.codecs import decoded
 from ..wire.meter import Meter
 from ..wire.protocol import WireProtocol
 from ..wire.responses import RESPONSES
+from ..wire.sizes import likely_tokens
 from .io import Body, Io, Outbound, Reply, TransportError, json_reply
 from .legs.direct import error_in
 from .legs.metered import exact_bill
+from .legs.request import read_request
 from .providers import Provider, Target
 
 _COUNT_PATIENCE = 15
-_TYPICAL_BYTES_PER_TOKEN = 3.5  # an agent plans its context by this, so it should be near, not safe
+_MAX_COUNTED_BYTES = 64 << 20
 
 
 async def count_tokens(
@@ -19,7 +22,9 @@ async def count_tokens(
     """The provider's count, or ours when it is down."""
     assert isinstance(outbound.body, bytes)
     if not (has_fallback and io.engine.health.resting(((provider,),), io.engine.now())):
-        outbound.patience = _COUNT_PATIENCE if has_fallback else None
+        outbound.patience = (
+            min(_COUNT_PATIENCE, io.engine.config.routing.first_byte_timeout_s) if has_fallback else None
+        )
         try:
             async with io.deadline(outbound.patience):
                 reply = await io.send(outbound)
@@ -31,9 +36,10 @@ async def count_tokens(
                 return reply
         except (TransportError, TimeoutError):
             pass
-    tokens = int(len(outbound.body) / _TYPICAL_BYTES_PER_TOKEN) + 1
+    body = decoded(outbound.body, outbound.headers.get("content-encoding"), _MAX_COUNTED_BYTES)
+    tokens = likely_tokens(read_request(protocol, "", body)[1])  # an agent plans by it, so it should be near, not safe
     reply = json_reply(200, {"totalTokens" if protocol.name == "gemini" else "input_tokens": tokens})
-    reply.headers["x-llm-cb-reason"] = f"estimated, as {provider.name} is down"
+    reply.headers["x-llm-cb-reason"] = f"estimated, as {provider.name} gave no count"
     return reply
 
 

@@ -74,13 +74,15 @@ class Walk:
         self.attempts: list[str] = []
         self.failures: list[tuple[Leg[Any], Failure]] = []
         self.trip: Trip | None = None
-        self.spent: Spent | None = None
         self.on_fallback = False
         self._reasons: list[str] = []
+        self._legs: Sequence[Leg[Any]] = ()
+        self._too_dear: dict[Leg[Any], Spent] = {}
 
     async def answer(self, legs: Sequence[Leg[_Answer]]) -> _Answer | None:
         """The first answer that begins; None if there is none, and then `refusal` says why."""
-        pending, resting = deque(legs), deque[Leg[_Answer]]()
+        self._legs = legs
+        pending, resting, rested = deque(legs), deque[Leg[_Answer]](), set[Leg[_Answer]]()
         try:
             # Resting tiers come last, so the last usable one never rests.
             while pending or resting:
@@ -89,13 +91,15 @@ class Walk:
                     continue
                 self.on_fallback = leg is not legs[0]
                 self.call.reason = "; ".join(self._reasons) if self.on_fallback else None
+                last = not (pending or resting)
                 try:
-                    answer = await self._attempt(leg, last=not pending)
+                    answer = await self._attempt(leg, may_rest=not last and leg not in rested, last=last)
                 except Again:
                     pending.appendleft(leg)
                 except _Resting as rest:
                     self._note(leg, "skipped", f"resting, as it was {rest}")
                     resting.append(leg)
+                    rested.add(leg)
                 except Failure as failure:
                     self.failures.append((leg, failure))
                     self._note(leg, "skipped" if failure.cause is Cause.UNFIT else "failed", failure.summary, failure)
@@ -112,18 +116,39 @@ class Walk:
             await self._io.run(self._engine.give_up, self.call)
             raise
 
+    @property
+    def spent(self) -> Spent | None:
+        """Set if the budget is why there is no answer. After a paid tier's failure, that failure is the cause."""
+        unfit = [leg for leg, failure in self.failures if failure.cause is Cause.UNFIT]
+        first_paid = (leg for leg in self._legs if leg in self._too_dear or not (leg.local or leg in unfit))
+        return next((self._too_dear.get(leg) for leg in first_paid), None)
+
+    def overflow(self) -> tuple[Leg[Any], Failure] | None:
+        """The local tier with the most room, if the prompt must be shortened before any tier can answer.
+
+        An agent shortens its history for good, so a passing outage is never the reason.
+        """
+        short = [
+            (leg, why) for leg, why in self.failures if why.cause is Cause.TOO_LONG and leg.local and not why.final
+        ]
+        asked_for = any(leg is self._legs[0] for leg, _ in short)
+        lasting = self.spent is not None and not any(why.cause.is_outage for _, why in self.failures)
+        if self.trip is not None or not (asked_for or lasting):
+            return None
+        return max(short, key=lambda found: found[1].overflow[1], default=None)
+
     def refusal(self) -> LLMCircuitBreakerError:
         failed = "; ".join(f"{leg.name}: {failure}" for leg, failure in self.failures)
         if self.trip is not None:
             return BreakerTripped(f"{trip_message(self.trip)} {failed}".strip())
-        if self.spent is not None:
+        if (spent := self.spent) is not None:
             others = f"No other tier answered ({failed})." if failed else "No local tier is set up."
-            return BudgetExceeded(f"{spent_message(self.spent)} {others}")
+            return BudgetExceeded(f"{spent_message(spent)} {others}")
         return AllTiersFailed(f"llm-cb: no tier answered: {'; '.join(self.attempts)}", self.attempts)
 
-    async def _attempt(self, leg: Leg[_Answer], *, last: bool) -> _Answer | None:
+    async def _attempt(self, leg: Leg[_Answer], *, may_rest: bool, last: bool) -> _Answer | None:
         engine, health = self._engine, self._engine.health
-        if not last and (rest := health.resting(leg.health_keys, engine.now())):
+        if may_rest and (rest := health.resting(leg.health_keys, engine.now())):
             raise _Resting(rest.cause)
         sent_at, ticket = engine.now(), None
         try:
@@ -132,7 +157,7 @@ class Walk:
                 return None
             sent_at = ticket.hold.at
             # It may have failed for another call while this one waited.
-            if not last and (rest := health.resting(leg.health_keys, sent_at, _PROBE_SECONDS)):
+            if may_rest and (rest := health.resting(leg.health_keys, sent_at, _PROBE_SECONDS)):
                 raise _Resting(rest.cause)
             answer = await leg.open(ticket, last=last)
         except (Failure, Again, _Resting) as error:
@@ -158,9 +183,7 @@ class Walk:
             self.trip = verdict
             self._note(leg, "skipped", f"tripped: {verdict.reason}")
         else:
-            # After a paid tier's failure, that failure is the cause, whatever the next tier would cost.
-            if self.spent is None and all(tier.local or why.cause is Cause.UNFIT for tier, why in self.failures):
-                self.spent = verdict
+            self._too_dear[leg] = verdict
             self._note(leg, "skipped", spent_reason(verdict))
         return None
 

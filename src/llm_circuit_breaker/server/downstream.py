@@ -8,11 +8,14 @@ from aiohttp import web
 from ..engine.io import Broken, Reply
 from ..engine.legs.request import end_to_end
 from ..engine.relay import Relay, tier_headers
+from ..wire import sse
 from ..wire.codecs import decoder_for
+from ..wire.responses import RESPONSES
 from ..wire.values import as_dict, parse
 
 HOLD_HEADERS_SECONDS = 240.0  # until then a failure can still be an error status
 PING_SECONDS = 15.0
+_RESPONSES_KEEPALIVE = sse.event({"type": "keepalive"}, "keepalive")
 
 
 def whole_response(reply: Reply) -> web.Response:
@@ -97,9 +100,14 @@ class Downstream:
                     await self._promise_events()
                 between_events = self._last_written.endswith((b"\n\n", b"\n\r\n"))
                 if self._response is not None and writes_seen == self._writes and between_events:
-                    await self._response.write(self._relay.protocol.ping)
+                    await self._response.write(self._ping_event())
                 writes_seen = self._writes
                 await asyncio.sleep(PING_SECONDS)
+
+    def _ping_event(self) -> bytes:
+        """Codex gives up after five minutes of mere comments, but SDKs take no event before `response.created`."""
+        protocol = self._relay.protocol
+        return _RESPONSES_KEEPALIVE if protocol is RESPONSES and self._writes else protocol.ping
 
     async def _promise_events(self) -> None:
         assert self._relay.walk is not None and self._relay.walk.call.ticket is not None

@@ -32,6 +32,9 @@ class ProviderError(Struct, frozen=True):
     status: int
     message: str  # the provider's words, which may quote the prompt or the key
     retry_after: float | None = None
+    # With TOO_LONG, where it says: the prompt's tokens, and the most that fit.
+    tokens: int | None = None
+    limit: int | None = None
 
 
 class Envelope(Struct):
@@ -51,12 +54,21 @@ _QUOTA = re.compile(
     r"|(?:spend|spending|usage)[_ ]limit|(?:key|budget|total|monthly) limit exceeded"
     r"|used all available credits|prepayment credits|per ?day|\btpd\b|\brpd\b"
 )
-# A 400 may quote the prompt, so only Anthropic's own two sentences count there.
-_QUOTA_IN_400 = re.compile(r"your credit balance is too low|you have reached your specified .{0,20}usage limits")
+# A 400 may quote the prompt, so only Anthropic's own two sentences and OpenAI's codes count there.
+_QUOTA_IN_400 = re.compile(
+    r"your credit balance is too low|you have reached your specified .{0,20}usage limits"
+    r'|"(?:code|type)": ?"(?:billing_hard_limit_reached|billing_error|insufficient_quota)"'
+)
 _TOO_LONG = re.compile(
     r"context_length_exceeded|exceed_context_size|prompt is too long|maximum context length"
     r"|exceeds the (?:available )?context|input token count .{0,20}exceeds|context length of only"
+    r"|>= n_ctx|longer than the maximum model length|greater than the context length"
 )
+_PROMPT_TOKENS = re.compile(
+    r'(?:"n_prompt_tokens": ?|n_keep[ (:]+|keep the first |too long: |request has |at least |resulted in |\(length )'
+    r"(\d{1,9})|(\d{1,9}) in the messages"
+)
+_CONTEXT_TOKENS = re.compile(r'(?:n_ctx[ ":(]+|(?:context|model) length (?:is|of)(?: only)? |tokens > )(\d{1,9})')
 _STATUS_IN_STREAM = (
     ("overloaded", 529),
     ("rate_limit", 429),
@@ -75,7 +87,9 @@ def error_in_reply(status: int, headers: Mapping[str, str], body: bytes, now: fl
     error = envelope.get("error") or envelope
     text = body[:8192].decode(errors="replace")
     message = as_text(error) or as_text(as_dict(error).get("message")) or text
-    return ProviderError(_cause(status, text.lower()), status, message[:500], _retry_after(headers, text, now))
+    cause = _cause(status, text.lower())
+    sizes = [_number(pattern, text) for pattern in (_PROMPT_TOKENS, _CONTEXT_TOKENS) if cause is Cause.TOO_LONG]
+    return ProviderError(cause, status, message[:500], _retry_after(headers, text, now), *sizes)
 
 
 def envelope_of(payload: bytes) -> Envelope:
@@ -112,6 +126,11 @@ def _cause(status: int, text: str) -> Cause:
     if status in (498, 503, 529):
         return Cause.OVERLOADED
     return Cause.DOWN if status >= 500 or status == 408 else Cause.REJECTED
+
+
+def _number(pattern: re.Pattern[str], text: str) -> int | None:
+    found = pattern.search(text)
+    return int(found[found.lastindex or 0]) if found else None
 
 
 def _retry_after(headers: Mapping[str, str], text: str, now: float) -> float | None:

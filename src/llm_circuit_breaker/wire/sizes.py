@@ -1,0 +1,19 @@
+"""A prompt's size in tokens, where there is no tokenizer to ask. `Facts.input_tokens` is for money, and errs high."""
+
+from ..core.usage import BYTES_PER_TOKEN
+from .protocol import _FRAMING_TOKENS, Facts
+
+_USUAL_BYTES_PER_TOKEN = 3.5
+_MOST_BYTES_PER_TOKEN = 6
+
+
+def most_tokens(facts: Facts) -> int:
+    return max(facts.input_tokens - _FRAMING_TOKENS, 1)
+
+
+def likely_tokens(facts: Facts) -> int:
+    return int(most_tokens(facts) * BYTES_PER_TOKEN / _USUAL_BYTES_PER_TOKEN) + 1
+
+
+def fewest_tokens(facts: Facts) -> int:
+    return int(most_tokens(facts) * BYTES_PER_TOKEN / _MOST_BYTES_PER_TOKEN)
