@@ -5,19 +5,18 @@ nothing but the book and the event.
 """
 
 from collections.abc import Callable
-from math import ceil, floor
+from math import floor, inf
 from typing import Any, TypeVar
 
+from . import corrections, transitions
 from . import events as ev
 from .limits import Period
+from .merge import merge
 from .money import Nanos
-from .names import digest
 from .tally import QUARTER_HOUR, Spend, Tally
-from .trips import Trip
 
 MAX_UNREADABLE = 20
-MAX_PAST_TRIPS = 50
-_MAX_ENTRIES = 10_000
+MAX_ENTRIES = 10_000
 _SHARE_DECAY = 0.7  # a dear call raises the expected share at once; cheap ones lower it gradually
 
 _ValueT = TypeVar("_ValueT")
@@ -26,14 +25,10 @@ _ValueT = TypeVar("_ValueT")
 class Book:
     def __init__(self, state: ev.State | None = None) -> None:
         self.state = state or ev.State()
-        self.held: Nanos = 0
-        self.likely: Nanos = 0
-        self._held_by_run: dict[str, Nanos] = {}
         # Sums in use, kept current as spend arrives: the buckets that each covers, and its amount.
         self._periods: dict[str, tuple[float, float, Nanos]] = {}
         self._windows: dict[int, tuple[int, Nanos]] = {}
-        for hold in self.state.holds.values():
-            self._count_hold(hold, 1)
+        self._count_holds()
 
     def tally(self, account: str) -> Tally:
         return self.state.accounts.get(account) or Tally()
@@ -79,6 +74,13 @@ class Book:
             known = self._windows[seconds] = (edge, amount)
         return known[1]
 
+    def is_news(self, event: ev.Noticed) -> bool:
+        return transitions.is_news(self.state, event)
+
+    def open_ids(self) -> set[str]:
+        """What a ledger line with that id would settle."""
+        return {*self.state.holds, *corrections.awaiting_lines(self.state)}
+
     def apply(self, event: ev.AnyEvent) -> bool:
         """Returns whether the event took effect."""
         return _HANDLERS[type(event)](self, event) is not False
@@ -87,16 +89,17 @@ class Book:
         for hold in [hold for hold in self.state.holds.values() if hold.owner != owner]:
             self._close(hold.id)
 
-    def prune(self, now: float) -> None:
+    def prune(self) -> None:
         state = self.state
+        now = max(state.leases.values(), default=0)  # a time on which every process agrees
         for tally in state.accounts.values():
             tally.prune(now)
         state.memory.prune(now)
         owners = {hold.owner for hold in state.holds.values()}
         state.leases = {owner: at for owner, at in state.leases.items() if owner in owners}
         state.queues = {owner: queued for owner, queued in state.queues.items() if queued.at > now - 60}
-        state.shares, state.notices = _last(state.shares), _last(state.notices)
-        state.provisional, state.resets = _last(state.provisional), _last(state.resets)
+        state.shares, state.notices, state.resets = _last(state.shares), _last(state.notices), _last(state.resets)
+        state.unwritten, state.lapsed = _last(state.unwritten), _last(state.lapsed)
         self._forget_sums()
 
     def _hold(self, hold: ev.Hold) -> None:
@@ -121,58 +124,47 @@ class Book:
         return True
 
     def _recounted(self, event: ev.Recounted) -> bool:
-        if self.tally(event.account).position != event.start:
+        state = self.state
+        basis = (event.start, event.cleared_at, event.windows_from)
+        if basis != (self.tally(event.account).position, state.cleared_at, state.windows_from):
             return False
-        self.state.accounts[event.account] = event.tally
+        state.accounts[event.account] = event.tally
         for hold_id in event.hold_ids:
             self._close(hold_id)
-            self._withdraw(hold_id)
+            corrections.line_came(state, hold_id)
         self._forget_sums()
         return True
 
-    def _provisional(self, event: ev.Provisional) -> None:
-        if not event.counted:
-            self._spend(self._open_tally(event.account), event.spend)
-        if event.spend.hold_id is not None:
-            self.state.provisional[event.spend.hold_id] = event
+    def _unwritten(self, event: ev.Unwritten) -> None:
+        if hold := self._close(event.spend.hold_id or ""):
+            self._learn(hold, event.spend)
+        corrections.note_unwritten(self.state, ev.Correction(event.spend), windows_from=0)
+        self._forget_sums()
 
-    def _tripped(self, event: ev.Tripped) -> bool:
-        trip = event.trip
-        if trip.id in self.state.trips or trip.at <= self.last_reset(trip.id):
+    def _lapsed(self, event: ev.Lapsed) -> bool:
+        state, hold = self.state, event.hold
+        if state.holds.get(hold.id) != hold or state.leases.get(hold.owner, hold.at) != event.last_seen:
             return False
-        self.state.trips[trip.id] = trip
-        self._add_to_history([trip])
+        self._close(hold.id)
+        if not hold.amount or hold.id in state.lapsed:
+            return False
+        corrections.note_lapsed(state, hold.id, ev.Correction(event.estimate))
+        self._unwritten(ev.Unwritten(event.estimate))
         return True
 
-    def _add_to_history(self, trips: list[Trip]) -> None:
-        distinct = dict.fromkeys([*self.state.past_trips, *trips])
-        self.state.past_trips = sorted(distinct, key=lambda trip: trip.at)[-MAX_PAST_TRIPS:]
-
-    def last_reset(self, trip_id: str) -> float:
-        return max(self.state.reset_at, self.state.resets.get(trip_id, 0))
+    def _tripped(self, event: ev.Tripped) -> bool:
+        return transitions.add_trip(self.state, event.trip)
 
     def _reset(self, event: ev.Reset) -> None:
-        state = self.state
-        if event.trip_id is None:
-            state.reset_at = max(state.reset_at, event.at)
-            state.memory.forget(None)
-        else:
-            state.resets[event.trip_id] = event.at
-        lifted = [trip for key, trip in state.trips.items() if trip.at <= self.last_reset(key)]
-        for trip in lifted:
-            del state.trips[trip.id]
-            state.memory.forget(digest(trip.scope))
+        lifted = transitions.reset(self.state, event)
         if event.trip_id is None or any(trip.rule in ("minute", "hour") for trip in lifted):
-            for tally in state.accounts.values():
-                tally.seconds = {}
+            self.state.windows_from = max(self.state.windows_from, event.at)
+            for tally in self.state.accounts.values():
+                tally.start_windows(inf)
             self._forget_sums()
 
     def _spend_cleared(self, event: ev.SpendCleared) -> None:
-        state = self.state
-        state.cleared_at = event.at
-        state.provisional, state.notices, state.unmetered_calls = {}, {}, 0
-        for tally in state.accounts.values():
-            tally.clear()
+        transitions.clear_spend(self.state, event.at)
         self._forget_sums()
 
     def _alive(self, event: ev.Alive) -> None:
@@ -189,15 +181,7 @@ class Book:
         self.state.queues[event.owner] = event
 
     def _noticed(self, event: ev.Noticed) -> bool:
-        if not self.is_news(event):
-            return False
-        self.state.notices.pop(event.key, None)
-        self.state.notices[event.key] = event
-        return True
-
-    def is_news(self, event: ev.Noticed) -> bool:
-        known = self.state.notices.get(event.key)
-        return event.value != "" if known is None else event.value != known.value and event.at >= known.at
+        return transitions.notice(self.state, event)
 
     def _remembered(self, event: ev.Remembered) -> None:
         self.state.memory.update(event.memory)
@@ -206,57 +190,19 @@ class Book:
         self.state.unmetered_calls += 1
 
     def _merged(self, event: ev.Merged) -> None:
-        """Keeps the later word on everything, so merges may come in any order and any number."""
-        state, other = self.state, event.state
-        if other.cleared_at > state.cleared_at:
-            self._spend_cleared(ev.SpendCleared(other.cleared_at))
-        if other.reset_at > state.reset_at:
-            self._reset(ev.Reset(other.reset_at))
-        for trip_id, at in other.resets.items():
-            if at > self.last_reset(trip_id):
-                self._reset(ev.Reset(at, trip_id))
-        for trip in other.trips.values():
-            self._tripped(ev.Tripped(trip))
-        self._add_to_history(other.past_trips)
-        if other.cleared_at == state.cleared_at:
-            self._merge_tallies(other)
-        for hold_id in event.ended:
-            self._withdraw(hold_id)
-        for hold in [hold for hold in state.holds.values() if hold.owner == event.owner]:
-            self._close(hold.id)
-        for hold in other.holds.values():
-            self._hold(hold)
-        state.leases.update(other.leases)
-        for notice in other.notices.values():
-            self._noticed(notice)
-        state.unmetered_calls = max(state.unmetered_calls, other.unmetered_calls)
+        merge(self.state, event)
+        self._count_holds()
         self._forget_sums()
-
-    def _merge_tallies(self, other: ev.State) -> None:
-        for account, tally in other.accounts.items():
-            known = self.tally(account)
-            if (tally.calls, tally.position.offset) <= (known.calls, known.position.offset):
-                continue
-            if other.reset_at < self.state.reset_at:
-                since = ceil(self.state.reset_at)
-                tally.seconds = {second: cost for second, cost in tally.seconds.items() if second > since}
-            self.state.accounts[account] = tally
-            self.state.provisional = {
-                **{key: item for key, item in self.state.provisional.items() if item.account != account},
-                **{key: item for key, item in other.provisional.items() if item.account == account},
-            }
 
     def _spend(self, tally: Tally, spend: Spend) -> None:
         state = self.state
-        if state.provisional and spend.hold_id is not None:
-            self._withdraw(spend.hold_id)
+        if (state.unwritten or state.lapsed) and corrections.line_came(state, spend.hold_id or ""):
+            self._forget_sums()
         hold = self._close(spend.hold_id or "")
         if hold is not None:
             self._learn(hold, spend)
-        elif spend.at < state.cleared_at:
-            return
         # A call that was in flight is new spend, whatever the clock has done since.
-        windows_from = 0 if hold is not None else state.reset_at
+        windows_from = 0 if hold is not None else state.windows_from
         tally.add(spend, windows_from)
         for name, (start, end, amount) in self._periods.items():
             if start <= spend.at < end:
@@ -273,14 +219,6 @@ class Book:
             before = self.state.shares.pop(hold.shape, share)
             self.state.shares[hold.shape] = max(share, _SHARE_DECAY * before + (1 - _SHARE_DECAY) * share)
 
-    def _withdraw(self, hold_id: str) -> None:
-        """Take back provisional spend whose real ledger line has come."""
-        if early := self.state.provisional.pop(hold_id, None):
-            tally = self._open_tally(early.account)
-            tally.move(early.spend, -early.spend.cost, self.state.reset_at)
-            tally.calls -= not early.counted
-            self._forget_sums()
-
     def _open_tally(self, account: str) -> Tally:
         if account not in self.state.accounts:
             self.state.accounts[account] = Tally()
@@ -291,6 +229,13 @@ class Book:
         if hold is not None:
             self._count_hold(hold, -1)
         return hold
+
+    def _count_holds(self) -> None:
+        self.held: Nanos = 0
+        self.likely: Nanos = 0
+        self._held_by_run: dict[str, Nanos] = {}
+        for hold in self.state.holds.values():
+            self._count_hold(hold, 1)
 
     def _count_hold(self, hold: ev.Hold, sign: int) -> None:
         self.held += sign * hold.amount
@@ -304,7 +249,7 @@ class Book:
 
 
 def _last(entries: dict[str, _ValueT]) -> dict[str, _ValueT]:
-    return dict(list(entries.items())[-_MAX_ENTRIES:])
+    return dict(list(entries.items())[-MAX_ENTRIES:])
 
 
 _HANDLERS: dict[type[ev.Event], Callable[[Book, Any], bool | None]] = {
@@ -312,7 +257,8 @@ _HANDLERS: dict[type[ev.Event], Callable[[Book, Any], bool | None]] = {
     ev.Released: Book._released,
     ev.Booked: Book._booked,
     ev.Recounted: Book._recounted,
-    ev.Provisional: Book._provisional,
+    ev.Unwritten: Book._unwritten,
+    ev.Lapsed: Book._lapsed,
     ev.Tripped: Book._tripped,
     ev.Reset: Book._reset,
     ev.SpendCleared: Book._spend_cleared,

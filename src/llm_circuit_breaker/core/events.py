@@ -56,14 +56,15 @@ class Recounted(Event, frozen=True, tag=4):
     start: Position
     tally: Tally
     hold_ids: list[str]
+    # As they stood when it was worked out, so that it can't undo a reset.
+    cleared_at: float
+    windows_from: float
 
 
-class Provisional(Event, frozen=True, tag=5):
-    """Spend that counts now, and that a later ledger line for the same hold replaces."""
+class Unwritten(Event, frozen=True, tag=5):
+    """Spend that counts now, though its line is not in the ledger. The line takes its place if it comes."""
 
-    account: str
     spend: Spend
-    counted: bool = False  # it is in the tally already
 
 
 class Tripped(Event, frozen=True, tag=6):
@@ -85,7 +86,7 @@ class Alive(Event, frozen=True, tag=9):
 
 
 class Adopted(Event, frozen=True, tag=10):
-    """`hold` passes to a new owner, unless another process took it first."""
+    """A background call's `hold` passes to a new owner, unless another process took it first."""
 
     hold: Hold
     previous_owner: str
@@ -116,15 +117,30 @@ class Unmetered(Event, frozen=True, tag=14):
     pass
 
 
+class Lapsed(Event, frozen=True, tag=16):
+    """An estimate takes the place of a hold, unless its owner has shown life since `last_seen`."""
+
+    hold: Hold
+    last_seen: float
+    estimate: Spend
+
+
+class Correction(Struct, frozen=True, array_like=True, gc=False):
+    spend: Spend
+    replaced: bool = False  # by the ledger line that it stood in for
+
+
 class State(Struct, array_like=True):
     accounts: dict[str, Tally] = {}  # one for each ledger
     holds: dict[str, Hold] = {}
     leases: dict[str, float] = {}
-    provisional: dict[str, Provisional] = {}
+    unwritten: dict[str, Correction] = {}  # by the id of the line
+    lapsed: dict[str, Correction] = {}  # estimates, by the id of the hold
     trips: dict[str, Trip] = {}
     resets: dict[str, float] = {}  # when single trips were reset
     reset_at: float = 0
     cleared_at: float = 0
+    windows_from: float = 0  # when velocity last started afresh
     shares: dict[str, float] = {}  # by shape: what recent calls cost, over their worst case
     queues: dict[str, Queued] = {}
     notices: dict[str, Noticed] = {}
@@ -139,8 +155,9 @@ class Merged(Event, frozen=True, tag=15):
     """What a process knows, offered to a store that it had lost touch with."""
 
     owner: str
+    account: str
     state: State
-    ended: list[str]  # the holds that it closed meanwhile
+    settled: list[str]  # open holds whose lines the tally that prevails has counted
 
 
 AnyEvent = (
@@ -148,7 +165,7 @@ AnyEvent = (
     | Released
     | Booked
     | Recounted
-    | Provisional
+    | Unwritten
     | Tripped
     | Reset
     | SpendCleared
@@ -159,4 +176,5 @@ AnyEvent = (
     | Remembered
     | Unmetered
     | Merged
+    | Lapsed
 )

@@ -1,6 +1,9 @@
 """The settled spend of one ledger, summed so that no question about it needs the ledger."""
 
-from math import ceil
+from collections.abc import Callable
+from math import ceil, inf
+from operator import add
+from typing import TypeVar
 
 from msgspec import Struct, field
 
@@ -10,6 +13,8 @@ QUARTER_HOUR = 900  # every time zone's midnight falls on one
 _KEPT_QUARTERS = 64 * 96  # a whole calendar month, with room to spare
 _KEPT_RUNS = 10_000
 
+_KeyT = TypeVar("_KeyT")
+
 
 class Position(Struct, frozen=True, array_like=True, gc=False):
     """How far a ledger file has been read, with enough to tell whether it is still the same file."""
@@ -18,6 +23,8 @@ class Position(Struct, frozen=True, array_like=True, gc=False):
     lines: int = 0
     inode: int = 0
     checksum: int = 0  # of the bytes just before `offset`
+    digest: int = 0  # of every byte before `offset`
+    modified: int = 0
 
 
 class Spend(Struct, frozen=True, array_like=True, gc=False):
@@ -32,13 +39,18 @@ class Tally(Struct, array_like=True):
     position: Position = field(default_factory=Position)
     total: Nanos = 0
     calls: int = 0
-    latest: float = 0
+    latest: float = -1
     quarters: dict[int, Nanos] = {}
     seconds: dict[int, Nanos] = {}  # the last hour, for velocity
     runs: dict[str, Nanos] = {}  # least recently used first
     unreadable: list[int] = []  # the numbers of the first lines that could not be read
+    since: float = inf  # when its first line was written
+    changed_at: float = -1  # the file was once replaced: a line up to this time may be one already counted
+    inherited_until: float = -1  # the file is a copy: lines up to this time count in the original's tally
 
     def add(self, spend: Spend, windows_from: float) -> None:
+        if not self.calls:
+            self.since = spend.at
         self.calls += 1
         if spend.at > self.latest:
             self.latest = spend.at
@@ -56,24 +68,38 @@ class Tally(Struct, array_like=True):
         if spend.run is not None:
             self.runs[spend.run] = self.runs.pop(spend.run, 0) + amount
 
+    def absorb(self, other: "Tally") -> None:
+        """Add the sums of other calls."""
+        self._combine(other, add)
+
     def raise_to(self, other: "Tally") -> None:
         """Take the higher of each sum: two readings of the same calls, either of which may miss some."""
-        for quarter, amount in other.quarters.items():
-            self.quarters[quarter] = max(self.quarters.get(quarter, 0), amount)
-        for second, amount in other.seconds.items():
-            self.seconds[second] = max(self.seconds.get(second, 0), amount)
-        for run, amount in other.runs.items():
-            self.runs[run] = max(self.runs.get(run, 0), amount)
-        self.total = max(self.total, other.total, sum(self.quarters.values()))
-        self.calls = max(self.calls, other.calls)
+        self._combine(other, max)
+        self.total = max(self.total, sum(self.quarters.values()))
 
-    def clear(self) -> None:
-        self.total = self.calls = 0
-        self.quarters, self.seconds, self.runs = {}, {}, {}
+    def _combine(self, other: "Tally", how: Callable[[int, int], int]) -> None:
+        _combine_sums(self.quarters, other.quarters, how)
+        _combine_sums(self.seconds, other.seconds, how)
+        _combine_sums(self.runs, other.runs, how)
+        if not self.calls:
+            self.since = other.since
+        self.total, self.calls = how(self.total, other.total), how(self.calls, other.calls)
+        self.latest = max(self.latest, other.latest)
+
+    def cleared(self) -> "Tally":
+        return Tally(self.position, unreadable=self.unreadable)
+
+    def start_windows(self, at: float) -> None:
+        self.seconds = {second: amount for second, amount in self.seconds.items() if second > at}
 
     def prune(self, now: float) -> None:
         oldest = now // QUARTER_HOUR - _KEPT_QUARTERS
         self.quarters = {quarter: amount for quarter, amount in self.quarters.items() if quarter >= oldest}
-        self.seconds = {second: amount for second, amount in self.seconds.items() if second > now - 3600}
+        self.start_windows(now - 3600)
         if len(self.runs) > _KEPT_RUNS:
             self.runs = dict(list(self.runs.items())[-_KEPT_RUNS:])
+
+
+def _combine_sums(sums: dict[_KeyT, Nanos], other: dict[_KeyT, Nanos], how: Callable[[int, int], int]) -> None:
+    for key, amount in other.items():
+        sums[key] = how(sums.pop(key, 0), amount)

@@ -1,48 +1,32 @@
 """Opens the ledger and its store, and keeps them sound over time."""
 
-import socket
-import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec import Struct
-from msgspec.structs import replace
-
 from ..core.errors import ConfigError
-from ..core.events import State
-from ..core.memory import Memory
-from ..core.names import digest
-from ..store.bookkeeper import Bookkeeper, describe_unreadable
-from ..store.files import read_cache, write_atomically
-from ..store.journal import Journal, encode
+from ..core.money import dollars, to_nanos
+from ..store.bookkeeper import Bookkeeper
+from ..store.journal import Journal
+from ..store.last_known import LastKnown
 from ..store.ledger import Ledger
-from ..store.problems import Problems
-from ..store.protocol import FORMAT_VERSION, Store
+from ..store.problems import Problems, log
+from ..store.protocol import Store
+from ..store.redis_url import RedisUrl
 from ..store.sqlite import SqliteStore
 
 _ONLY_LEDGER = "ledger"
 
 
-class _LastKnown(Struct, array_like=True):
-    """Kept beside the ledger where the store is remote, so that an outage at start loses nothing."""
-
-    version: int
-    account: str
-    store: str
-    state: State
-
-
 def open_store(url: str | None, ledger: Ledger) -> Store:
     if url is None:
         return SqliteStore(ledger.beside(".db"))
-    if not url.startswith(("redis", "valkey", "unix://")):
-        raise ConfigError("`store_url` must start with redis:// or rediss://, or be left out")
+    address = RedisUrl(url)
     try:
         from ..store.redis import RedisStore
     except ModuleNotFoundError:
         raise ConfigError("`store_url` needs the redis extra: install llm-cb[redis]") from None
-    return RedisStore(url)
+    return RedisStore(address)
 
 
 class SharedState:
@@ -54,39 +38,65 @@ class SharedState:
         clock: Callable[[], float],
         problems: Problems,
     ) -> None:
-        if ledger_path.is_dir():
-            raise ConfigError(f"The ledger must be a file, and {ledger_path} is a folder")
         with suppress(OSError):  # reported when a line can't be written
+            if ledger_path.is_dir():
+                raise ConfigError(f"The ledger must be a file, and {ledger_path} is a folder")
             ledger_path.parent.mkdir(parents=True, exist_ok=True)
-        self.ledger = Ledger(ledger_path)
+        self.ledger, self._problems = Ledger(ledger_path), problems
         self.store = open_store(store, self.ledger) if store is None or isinstance(store, str) else store
-        self._last_known = self.ledger.beside(".shared")
-        self._saved_at_record = -1
-        account, known = self._recall() if self.store.remote else (_ONLY_LEDGER, None)
-        self.journal = Journal(self.store, owner, clock, problems, known)
-        self.bookkeeper = Bookkeeper(self.ledger, self.journal, account, problems)
-        if self.journal.found_empty and not self.store.remote and any(line.id for line in self.ledger.last_lines(8)):
-            problems.report(
-                "store lost",
-                f"The store {self.store.description} was missing or damaged, and was rebuilt from the ledger. "
-                "Any trip that it held is gone.",
-            )
-        if unreadable := self.journal.book.tally(account).unreadable:
-            problems.report("ledger lines", describe_unreadable(self.ledger, unreadable))
-        self.bookkeeper.follow()
+        self.journal = Journal(self.store, self.ledger, _ONLY_LEDGER, owner, clock, problems)
+        self.bookkeeper = Bookkeeper(self.journal, problems)
+        self._last_known = LastKnown(self.journal) if self.store.remote else None
+        try:
+            self._open()
+        except ConfigError:
+            self.store.close()
+            raise
+        self._fresh_start = self._latest_fresh_start()
+
+    def review(self) -> None:
+        """Take in what others did, mend the ledger, and bring the warnings up to date."""
+        self.journal.sync()
+        self.bookkeeper.review()
+        if (fresh_start := self._latest_fresh_start()) != self._fresh_start:
+            self._fresh_start = fresh_start
+            self._problems.resolve("ledger changed")
+            self._problems.resolve("store lost")
 
     def save_last_known(self) -> None:
-        state = self.journal.book.state
-        if self.store.remote and state.records != self._saved_at_record:
-            self._saved_at_record = state.records
-            state = replace(state, memory=Memory())
-            known = _LastKnown(FORMAT_VERSION, self.bookkeeper.account, self.store.description, state)
-            with suppress(OSError):
-                write_atomically(self._last_known, encode(known))
+        if self._last_known is not None:
+            self._last_known.save()
 
-    def _recall(self) -> tuple[str, State | None]:
-        """The name under which this ledger counts in a shared store, and what that store last held."""
-        known = read_cache(self._last_known, _LastKnown)
-        if known is None:
-            return f"{digest(socket.gethostname(), uuid.getnode(), str(self.ledger.path)):016x}", None
-        return known.account, known.state if known.store == self.store.description else None
+    def close(self) -> None:
+        self.bookkeeper.retry_unwritten()
+        if lines := self.bookkeeper.unwritten:
+            log.warning(
+                "The ledger %s lacks %d calls that cost %s. %s",
+                self.ledger.path,
+                len(lines),
+                dollars(to_nanos(sum(line.cost_usd for line in lines))),
+                "The store counts them." if self.journal.healthy else "The next process will not know of them.",
+            )
+        self.save_last_known()
+        self.store.close()
+
+    def _open(self) -> None:
+        # Read first: another process that starts now may fill both the store and the ledger.
+        had_store = not self.store.remote and any(line.id for line in self.ledger.last_lines(8))
+        if self._last_known is None:
+            self.journal.open()
+        else:
+            self._last_known.open_journal()
+        if self.store.was_damaged or (had_store and self.journal.found_empty):
+            self._problems.report(
+                "store lost",
+                f"The store {self.store.description} was missing or damaged, and was rebuilt from the ledger. "
+                "A trip that it held may be gone.",
+            )
+        with suppress(OSError):  # the review reports it
+            self.bookkeeper.catch_up()
+        self.bookkeeper.review()
+
+    def _latest_fresh_start(self) -> tuple[float, float]:
+        """A reset also dismisses the warnings about what is past."""
+        return self.journal.book.state.reset_at, self.journal.book.state.cleared_at

@@ -42,7 +42,7 @@ def _tick(reference: "weakref.ref[Kept]", stop: threading.Event) -> None:
         del engine
 
 
-def _close_all() -> None:
+def close_all() -> None:
     for engine in list(_engines):
         engine.close()
 
@@ -58,7 +58,7 @@ def _after_fork(*, in_child: bool) -> None:
         _forking.pop().after_fork(in_child=in_child)
 
 
-atexit.register(_close_all)
+atexit.register(close_all)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_before_fork,

@@ -7,151 +7,155 @@ another program and a store outage are therefore all the same case.
 
 from collections import deque
 from collections.abc import Sequence
-from copy import deepcopy
 from datetime import datetime
 from itertools import count
 from pathlib import Path
 
-from ..core.book import MAX_UNREADABLE
-from ..core.events import AnyEvent, Booked, Provisional, Recounted
-from ..core.money import to_nanos
-from ..core.tally import Position, Spend, Tally
+from ..core.book import MAX_ENTRIES, MAX_UNREADABLE
+from ..core.errors import ConfigError
+from ..core.events import AnyEvent, Booked, Released, Unwritten
+from ..core.tally import Position
 from .journal import Journal
-from .ledger import Batch, Ledger, Line
+from .ledger import Ledger
+from .lines import Line
 from .problems import Problems
+from .recount import Recount, spend_of
 
-_LONGEST_BOOKED = 1 << 16  # bytes of ledger; more is summed here and sent as a tally
-_MAX_UNWRITTEN = 10_000
+_RECENT_LINES = 1000
 
 
 class Bookkeeper:
-    def __init__(self, ledger: Ledger, journal: Journal, account: str, problems: Problems) -> None:
-        self.ledger, self.account = ledger, account
-        self._journal, self._problems = journal, problems
-        self._unwritten: deque[Line] = deque(maxlen=_MAX_UNWRITTEN)
+    def __init__(self, journal: Journal, problems: Problems) -> None:
+        self._journal, self._ledger, self._problems = journal, journal.ledger, problems
+        self.unwritten: deque[Line] = deque(maxlen=MAX_ENTRIES)
+        self._causes: dict[int, str] = {}
 
     def write(self, line: Line, also: Sequence[AnyEvent] = ()) -> None:
         """Put a settled call in the ledger and the book. `also` shares its record."""
         journal, spend = self._journal, spend_of(line)
         start = self._position()
         try:
-            end = self.ledger.append(line, start)
+            end = self._ledger.append(line, start)
         except OSError as error:
-            self._unwritten.append(line)
+            self.unwritten.append(line)
             self._report_unwritable(error)
-            journal.commit([Provisional(self.account, spend), *also])
+            journal.commit([Unwritten(spend), *also])
             return
         if end is not None:
-            if journal.commit([Booked(self.account, start, end, [spend]), *also]):
+            if journal.commit([Booked(journal.account, start, end, [spend]), *also]):
                 return
         elif also:
             journal.commit(also)
-        self.follow()
-        if line.id in journal.book.state.holds:  # the file was rotated under the line
-            journal.commit([Provisional(self.account, spend)])
+        read_to_the_end = self.follow()
+        if line.id in journal.book.state.holds:
+            # Either the file was taken from under the line, or a merge brought its hold back.
+            counted = read_to_the_end and any(line.id == each.id for each in self._ledger.last_lines(_RECENT_LINES))
+            journal.commit([Released(line.id) if counted else Unwritten(spend)])
 
-    def follow(self) -> None:
-        """Book the lines that nobody has yet."""
+    def follow(self) -> bool:
+        """Book the lines that nobody has yet. Returns False if the ledger can't be read."""
         try:
-            while self.ledger.size_past(self._position()) != 0:
-                self._journal.sync()
-                event = self._catch_up()
-                if event is None or self._journal.commit([event]):
-                    return
+            self.catch_up()
         except OSError as error:
-            self._problems.report("ledger unreadable", f"The ledger {self.ledger.path} can't be read ({error}).")
+            self._problems.report("ledger unreadable", f"The ledger {self._ledger.path} can't be read ({error}).")
+        except ConfigError as error:
+            self._problems.report("ledger unreadable", str(error))
+        else:
+            return True
+        return False
+
+    def catch_up(self) -> None:
+        journal = self._journal
+        while (until := self._ledger.size_unless_at(self._position())) is not None:
+            journal.sync()
+            position = self._position()
+            size = self._ledger.size_past(position)
+            if size == 0 or (size is not None and until == position.offset):
+                return
+            recount = Recount(self._ledger, journal.book, journal.account, until, journal.now())
+            event = recount.of_changed_file() if size is None else recount.of_new_lines()
+            if event is not None and journal.commit([event]):
+                self._report_reading(recount.causes, changed=size is None)
+                if size is not None:
+                    return
+            elif event is None and until > position.offset:
+                return  # the last line is unfinished
+
+    def review(self) -> None:
+        """Mend what can be mended, and bring the warnings about the ledger up to date."""
+        self.retry_unwritten()
+        if not self.follow():
+            return
+        self._problems.resolve("ledger unreadable")
+        self._report_unreadable(self._torn_line())
 
     def retry_unwritten(self) -> None:
-        if not self._unwritten:
+        if not self.unwritten:
             return
         try:
-            while self._unwritten:
-                self.ledger.append(self._unwritten[0], Position())
-                self._unwritten.popleft()
-            self._problems.resolve("ledger", f"The ledger {self.ledger.path} is being written again.")
+            self._ledger.path.parent.mkdir(parents=True, exist_ok=True)
+            while self.unwritten:
+                self._ledger.append(self.unwritten[0], Position())
+                self.unwritten.popleft()
+            self._problems.resolve("ledger", f"The ledger {self._ledger.path} is being written again.")
         except OSError as error:
             self._report_unwritable(error)
         self.follow()
 
     def set_ledger_aside(self, now: datetime) -> Path | None:
         """Rename the ledger, so that a rebuilt store would not count it again."""
-        if not self.ledger.path.exists():
+        path, journal = self._ledger.path, self._journal
+        if not path.exists():
             return None
-        names = (self.ledger.beside(f".{now:%Y%m%d-%H%M%S}{f'-{n}' if n else ''}") for n in count())
-        archive = self.ledger.path.rename(next(name for name in names if not name.exists()))
-        self._journal.commit([self._recount(self._position(), from_the_top=True)])
+        names = (self._ledger.beside(f".{now:%Y%m%d-%H%M%S}{f'-{n}' if n else ''}") for n in count())
+        archive = path.rename(next(name for name in names if not name.exists()))
+        journal.commit([Recount(self._ledger, journal.book, journal.account, 0, journal.now()).of_changed_file()])
         return archive
 
     def _position(self) -> Position:
-        return self._journal.book.tally(self.account).position
+        return self._journal.book.tally(self._journal.account).position
 
-    def _catch_up(self) -> Booked | Recounted | None:
-        start = self._position()
-        size = self.ledger.size_past(start)
-        if size is None:
+    def _torn_line(self) -> int | None:
+        position = self._position()
+        try:
+            size = self._ledger.size_past(position)
+            if size and not any(self._ledger.read(position)) and size == self._ledger.size_past(position):
+                return position.lines + 1
+        except (OSError, ConfigError):
+            pass  # reported when it is next followed
+        return None
+
+    def _report_reading(self, causes: dict[int, str], *, changed: bool) -> None:
+        if changed:
+            self._causes.clear()
             self._problems.report(
                 "ledger changed",
-                f"The ledger {self.ledger.path} was rotated, edited or replaced. No total was lowered; "
+                f"The ledger {self._ledger.path} was rotated, edited or replaced. No total was lowered; "
                 "`llm-cb reset --spend` starts afresh.",
             )
-        if size is None or size > _LONGEST_BOOKED:
-            return self._recount(start, from_the_top=size is None)
-        batch = next(self.ledger.read(start), None)
-        if batch is None:
-            return None
-        spends = [spend_of(line) for line in batch.lines]
-        return Booked(self.account, start, batch.end, spends, self._unreadable(batch))
+        if causes:
+            self._causes = dict([*self._causes.items(), *causes.items()][:MAX_UNREADABLE])
+            self._report_unreadable()
 
-    def _recount(self, start: Position, *, from_the_top: bool) -> Recounted:
-        """In a changed file, lines up to the last one counted can only raise sums; later ones add."""
-        state, now = self._journal.book.state, self._journal.now()
-        tally, earlier = deepcopy(self._journal.book.tally(self.account)), Tally()
-        later: list[Spend] = []
-        counted_until, windows_from = tally.latest, max(state.reset_at, now - 3600)
-        if from_the_top:
-            tally.position, tally.unreadable = Position(), []
-        hold_ids = []
-        for batch in self.ledger.read(tally.position):
-            tally.position = batch.end
-            tally.unreadable = (tally.unreadable + self._unreadable(batch))[:MAX_UNREADABLE]
-            for spend in map(spend_of, batch.lines):
-                is_open = spend.hold_id in state.holds or spend.hold_id in state.provisional
-                if is_open and spend.hold_id is not None:
-                    hold_ids.append(spend.hold_id)
-                if spend.at < state.cleared_at:
-                    continue
-                if not from_the_top:
-                    tally.add(spend, windows_from)
-                elif is_open or spend.at > counted_until:
-                    later.append(spend)
-                else:
-                    earlier.add(spend, windows_from)
-        tally.raise_to(earlier)
-        for spend in later:
-            tally.add(spend, windows_from)
-        tally.prune(now)
-        return Recounted(self.account, start, tally, hold_ids)
-
-    def _unreadable(self, batch: Batch) -> list[int]:
-        numbers = list(batch.unreadable)[:MAX_UNREADABLE]
+    def _report_unreadable(self, torn: int | None = None) -> None:
+        numbers, causes = self._journal.book.tally(self._journal.account).unreadable, self._causes
+        if torn is not None:
+            numbers, causes = [*numbers, torn], {**causes, torn: "it is cut short"}
         if numbers:
-            message = describe_unreadable(self.ledger, numbers, batch.unreadable[numbers[0]])
-            self._problems.report("ledger lines", message)
-        return numbers
+            self._problems.report("ledger lines", describe_unreadable(self._ledger, numbers, causes.get(numbers[0])))
+        else:
+            self._problems.resolve("ledger lines")
 
     def _report_unwritable(self, error: OSError) -> None:
         self._problems.report(
             "ledger",
-            f"The ledger {self.ledger.path} can't be written ({error.strerror}). Spend still counts, "
+            f"The ledger {self._ledger.path} can't be written ({error.strerror}). Spend still counts, "
             "and its lines are kept in memory until it can.",
         )
 
 
-def spend_of(line: Line) -> Spend:
-    return Spend(line.ts, to_nanos(line.cost_usd), line.run, line.id, line.estimated)
-
-
 def describe_unreadable(ledger: Ledger, numbers: Sequence[int], cause: str | None = None) -> str:
-    listed = ", ".join(f"line {number}" for number in numbers[:MAX_UNREADABLE])
-    because = f" ({cause})" if cause else ""
-    return f"In the ledger {ledger.path}, this can't be read and is not counted: {listed}{because}."
+    """`cause` is the first line's."""
+    listed = [f"line {number}" for number in numbers[:MAX_UNREADABLE]]
+    listed[0] += f" ({cause})" if cause else ""
+    return f"In the ledger {ledger.path}, this can't be read and is not counted: {', '.join(listed)}."

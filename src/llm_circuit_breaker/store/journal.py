@@ -11,36 +11,45 @@ import msgspec
 from msgspec.structs import replace
 
 from ..core.book import Book
+from ..core.errors import ConfigError
 from ..core.events import AnyEvent, Merged, State
 from ..core.memory import Memory
+from .ledger import Ledger
 from .problems import Problems
 from .protocol import LostPlace, Store, StoreError
 
 RECORDS_PER_SNAPSHOT = 4096
 
 encode = msgspec.msgpack.Encoder().encode
-decode_state = msgspec.msgpack.Decoder(State).decode
+_decode_state = msgspec.msgpack.Decoder(State).decode
 _decode_record = msgspec.msgpack.Decoder(list[AnyEvent]).decode
+_UNREADABLE = (msgspec.DecodeError, UnicodeError, TypeError)
 
 
 class Journal:
     """Not thread-safe: the engine holds a lock around it."""
 
     def __init__(
-        self,
-        store: Store,
-        owner: str,
-        clock: Callable[[], float],
-        problems: Problems,
-        known: State | None = None,
+        self, store: Store, ledger: Ledger, account: str, owner: str, clock: Callable[[], float], problems: Problems
     ) -> None:
-        self.store, self.owner, self._clock, self._problems = store, owner, clock, problems
-        self.book = Book(known)
-        self.book.drop_holds_of_others(owner)
+        self.store, self.ledger, self.account, self.owner = store, ledger, account, owner
+        self._clock, self._problems = clock, problems
+        self.book = Book()
         self.healthy = False
         self.found_empty = False
-        self._in_flight_at_outage: list[str] = []
-        self.reconnect()
+        self.owes = False  # the book has changes that the store lacks
+        self._stored_at_outage = 0
+
+    def open(self, known: State | None = None, stored_records: int = 0) -> None:
+        """Start from what an earlier process knew. Only here is a store that can never work an error."""
+        self.book, self._stored_at_outage = Book(known), stored_records
+        self.book.drop_holds_of_others(self.owner)
+        self._connect()
+
+    @property
+    def stored_records(self) -> int:
+        """How many records the store had when it was last heard from."""
+        return self.book.state.records if self.healthy else self._stored_at_outage
 
     def now(self) -> float:
         """The store's time, so that machines whose clocks differ agree on windows and leases."""
@@ -48,12 +57,20 @@ class Journal:
 
     def sync(self) -> bool:
         """Take in what others did. Returns whether there was anything."""
-        return self._exchange(None)
+        try:
+            return self._exchange(None)
+        except BaseException:
+            self.store.close()  # Ctrl-C may have left the book behind the store's place in the log
+            raise
 
     def commit(self, events: Sequence[AnyEvent]) -> bool:
         """Append and apply `events`. Returns whether the first of them took effect."""
-        self._exchange(encode(events))
-        return self._apply_own(events)
+        try:
+            self._exchange(encode(events))
+            return self._apply_own(events)
+        except BaseException:
+            self.store.close()
+            raise
 
     def commit_if(self, event: AnyEvent, still_right: Callable[[], bool]) -> bool:
         """Append and apply `event`. Returns False if others got in first and it is no longer right.
@@ -61,50 +78,88 @@ class Journal:
         The event stands either way, so the caller undoes it. Nobody retries an append or holds a
         lock across the network, and a slow machine is never starved by fast ones.
         """
-        right = not self._exchange(encode([event])) or still_right()
-        self._apply_own([event])
+        try:
+            right = not self._exchange(encode([event])) or still_right()
+            self._apply_own([event])
+        except BaseException:
+            self.store.close()
+            raise
         return right
 
     def reconnect(self) -> None:
         """Load the store afresh and give it whatever only this process knows."""
         try:
-            book = self._load()
-            if self.book.state.records:
-                record = encode([self._knowledge()])
-                for missed in [*self.store.exchange(record), record]:
-                    _apply(book, _decode_record(missed), self.now)
-        except (StoreError, LostPlace, msgspec.DecodeError) as error:
+            self._connect()
+        except ConfigError as error:
             self._go_offline(error)
+
+    def _connect(self) -> None:
+        stored_before, merged = self.stored_records, None
+        try:
+            book, backlog = self._load()
+            lost = book.state.records < stored_before
+            record, merged = self._offer(book)
+            for missed in self.store.exchange(record):
+                _apply(book, _decode_record(missed))
+            if record is not None:
+                _apply(book, _decode_record(record))
+            if backlog >= RECORDS_PER_SNAPSHOT:
+                self.store.compact(encode(book.state))
+        except (StoreError, LostPlace, *_UNREADABLE) as error:
+            self._go_offline(error)
+            if merged is not None:  # it could be read, if not written
+                self.book = merged
+                merged.drop_holds_of_others(self.owner)
             return
-        if self.found_empty and self.book.state.records:
+        self.book, self.healthy, self.owes = book, True, False
+        self._problems.resolve("store", f"The store {self.store.description} is back.")
+        if lost:
             self._problems.report(
                 "store lost",
-                f"The store {self.store.description} was lost or damaged, and was restored from what "
-                "this process knew.",
+                f"The store {self.store.description} was lost, damaged or rolled back, and was restored from "
+                "what this process knew.",
             )
-        self.book, self.healthy, self._in_flight_at_outage = book, True, []
-        self._problems.resolve("store", f"The store {self.store.description} is back.")
 
-    def _load(self) -> Book:
+    def _load(self) -> tuple[Book, int]:
+        """The store's book, and how many records it took beyond the snapshot."""
+        snapshot, records = self.store.load()
         try:
-            snapshot, records = self.store.load()
-            book = Book(None if snapshot is None else decode_state(snapshot))
+            book = Book(None if snapshot is None else _decode_state(snapshot))
             for record in records:
-                _apply(book, _decode_record(record), self.now)
-        except msgspec.DecodeError:
+                _apply(book, _decode_record(record))
+        except _UNREADABLE:
             self.store.discard()
             self.store.load()
-            book = Book()
+            book, records = Book(), []
         self.found_empty = book.state.records == 0
-        return book
+        return book, len(records)
 
-    def _knowledge(self) -> Merged:
-        holds = {key: hold for key, hold in self.book.state.holds.items() if hold.owner == self.owner}
-        leases = {self.owner: self.now()} if holds else {}
-        state = replace(self.book.state, holds=holds, leases=leases, memory=Memory(), shares={}, queues={})
-        # Others may have taken this process for dead, and booked estimates for what it had in flight.
-        ended = [key for key in self._in_flight_at_outage if key not in holds and key not in state.provisional]
-        return Merged(self.owner, state, ended)
+    def _offer(self, stored: Book) -> tuple[bytes | None, Book]:
+        """The record that tells the store what it lacks, if anything, and the book that would result."""
+        if not self.book.state.records:
+            return None, stored
+        before, offer = encode(stored.state), Merged(self.owner, self.account, self._knowledge(), [])
+        merged = Book(_decode_state(before))
+        merged.apply(*_decode_record(encode([offer])))
+        # Either side may still wait for a line that the other has counted.
+        if waiting := merged.open_ids():
+            end = merged.tally(self.account).position
+            for start in {book.tally(self.account).position for book in (self.book, stored)} - {end}:
+                offer.settled.extend(waiting.intersection(self.ledger.ids_between(start, end)))
+        record = encode([offer])
+        if offer.settled:
+            merged.apply(*_decode_record(record))
+        unchanged = encode(merged.state) == before
+        merged.state.records += 1
+        return None if unchanged else record, merged
+
+    def _knowledge(self) -> State:
+        state = self.book.state
+        # Others' calls are still in flight when a store is emptied, and can't wait for their owners to notice.
+        holds = {key: hold for key, hold in state.holds.items() if self.found_empty or hold.owner == self.owner}
+        leases = {hold.owner: self.now() for hold in holds.values()}
+        memory = state.memory if self.found_empty else Memory()
+        return replace(state, holds=holds, leases=leases, memory=memory, shares={}, queues={})
 
     def _exchange(self, record: bytes | None) -> bool:
         reloaded = False
@@ -112,9 +167,9 @@ class Journal:
             try:
                 missed = self.store.exchange(record)
                 for other in missed:
-                    _apply(self.book, _decode_record(other), self.now)
+                    _apply(self.book, _decode_record(other))
                 return reloaded or bool(missed)
-            except (LostPlace, msgspec.DecodeError) as error:
+            except (LostPlace, *_UNREADABLE) as error:
                 if reloaded:
                     self._go_offline(error)
                 else:
@@ -122,10 +177,11 @@ class Journal:
                     self.reconnect()
             except StoreError as error:
                 self._go_offline(error)
+        self.owes |= record is not None
         return reloaded
 
     def _apply_own(self, events: Sequence[AnyEvent]) -> bool:
-        took_effect = _apply(self.book, events, self.now)
+        took_effect = _apply(self.book, events)
         if self.healthy and self.book.state.records % RECORDS_PER_SNAPSHOT == 0:
             try:
                 self.store.compact(encode(self.book.state))
@@ -134,20 +190,18 @@ class Journal:
         return took_effect
 
     def _go_offline(self, error: Exception) -> None:
+        self._stored_at_outage, self.healthy = self.stored_records, False
         self.book.drop_holds_of_others(self.owner)
-        if self.healthy:
-            self._in_flight_at_outage = list(self.book.state.holds)
-        self.healthy = False
         self._problems.report(
             "store",
-            f"The store {self.store.description} is not available ({str(error) or 'it keeps changing'}). "
+            f"The store {self.store.description} is not available ({str(error).rstrip('.') or 'it keeps changing'}). "
             "Calls go on under the totals and trips that this process last knew.",
         )
 
 
-def _apply(book: Book, events: Sequence[AnyEvent], now: Callable[[], float]) -> bool:
+def _apply(book: Book, events: Sequence[AnyEvent]) -> bool:
     took_effect = [book.apply(event) for event in events]
     book.state.records += 1
     if book.state.records % RECORDS_PER_SNAPSHOT == 0:
-        book.prune(now())
+        book.prune()
     return any(took_effect[:1])

@@ -3,61 +3,34 @@
 import codecs
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import BinaryIO
 from zlib import crc32
 
-import msgspec
 from filelock import FileLock
-from msgspec import Meta, Struct
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ..core.errors import ConfigError
 from ..core.tally import Position
+from .lines import Line as Line
+from .lines import encode_line, parse_block
 
 MAX_LINE_BYTES = 1 << 20
 _BLOCK_BYTES = 1 << 20
 _CHECKED_BYTES = 64
+_REREAD_BYTES_PER_SECOND = 10 << 20  # some file systems change a file's time by themselves
+_INODE_MASK = (1 << 63) - 1  # Windows has longer ones than the store can hold
 _APPEND = os.O_RDWR | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
-
-_Timestamp = Annotated[float, Meta(ge=0, le=1e11)]
-_Cost = Annotated[float, Meta(ge=0, le=1e6)]
-
-
-class Line(Struct, omit_defaults=True, kw_only=True, gc=False):
-    ts: _Timestamp
-    tier: str
-    cost_usd: _Cost
-    model: str | None = None
-    input_tokens: int | None = None
-    cache_read_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    output_tokens: int | None = None
-    run: str | None = None
-    reason: str | None = None
-    output_cap: int | None = None
-    estimated: bool = False
-    id: str | None = None  # the hold that this line settles
-
-
-class _BareLine(Struct):
-    """A cost counts whatever is wrong with the fields around it."""
-
-    ts: _Timestamp
-    cost_usd: _Cost
-    tier: object = "unknown"
 
 
 class Batch(Struct):
     lines: list[Line]
     unreadable: dict[int, str]  # line number to cause
     end: Position
-
-
-_encode = msgspec.json.Encoder().encode
-_line_decoder = msgspec.json.Decoder(Line, strict=False)
-_decode_bare = msgspec.json.Decoder(_BareLine, strict=False).decode
 
 
 class Ledger:
@@ -68,13 +41,15 @@ class Ledger:
         self._append_lock: AbstractContextManager[object] = (
             FileLock(f"{path}.lock") if sys.platform == "win32" else nullcontext()
         )
+        self._last_reread: tuple[Position, int, bool] | None = None
+        self._next_reread = 0.0
 
     def beside(self, suffix: str) -> Path:
         return self.path.with_name(self.path.name + suffix)
 
     def append(self, line: Line, known: Position) -> Position | None:
         """Write `line`. Returns the new position if the line directly follows `known`."""
-        data = _encode(line) + b"\n"
+        data, written = encode_line(line) + b"\n", 0
         with self._append_lock:
             file = os.open(self._name, _APPEND, 0o666)
             try:
@@ -83,57 +58,121 @@ class Ledger:
                 tail = os.read(file, min(status.st_size, _CHECKED_BYTES))
                 if tail and not tail.endswith(b"\n"):
                     data = b"\n" + data  # leave a torn line on a line of its own
-                if (written := os.write(file, data)) < len(data):
-                    os.write(file, data[written:])  # raises the reason, such as a full disk
-                end = os.lseek(file, 0, os.SEEK_CUR)
+                # A line that lacks only its newline counts, so it must not be written again.
+                while (written := written + os.write(file, data[written:])) < len(data) - 1:
+                    pass  # the next write raises the reason, such as a full disk
+                after = os.fstat(file)
             finally:
                 os.close(file)
-        if end - len(data) == known.offset == status.st_size and _continues(known, status.st_ino, tail):
-            return Position(end, known.lines + data.count(b"\n"), status.st_ino, _checksum(tail + data))
-        return None
+        inode, end = status.st_ino & _INODE_MASK, known.offset + len(data)
+        if status.st_size != known.offset or after.st_size != end or not _continues(known, inode, tail):
+            return None
+        lines, digest = known.lines + data.count(b"\n"), crc32(data, known.digest)
+        return Position(end, lines, inode, _checksum(tail + data), digest, after.st_mtime_ns)
+
+    def size_unless_at(self, known: Position) -> int | None:
+        """None if the file is just as it was at `known`. Costs one system call."""
+        try:
+            status = os.stat(self._name)
+        except FileNotFoundError:
+            return 0 if known.offset else None
+        if status.st_size != known.offset:
+            return status.st_size
+        same = status.st_ino & _INODE_MASK == known.inode and (
+            status.st_mtime_ns == known.modified or not self._edited_in_place(known, status.st_mtime_ns)
+        )
+        return None if same or not known.offset else status.st_size
 
     def size_past(self, known: Position) -> int | None:
         """The bytes after `known`, or None if the file is no longer the one that was read."""
-        try:
-            status = os.stat(self._name)
-            if status.st_size == known.offset and (status.st_ino == known.inode or not known.offset):
-                return 0
-            with open(self._name, "rb") as file:
-                same = _continues(known, status.st_ino, _tail(file, known.offset))
-        except FileNotFoundError:
-            return None if known.offset else 0
-        return status.st_size - known.offset if same and status.st_size >= known.offset else None
+        size = self.size_unless_at(known)
+        if size is None:
+            return 0
+        found = self.find(known) if size > known.offset else None
+        return size - known.offset if found is not None and (found == known or not known.offset) else None
 
-    def read(self, start: Position) -> Iterator[Batch]:
-        """The lines after `start`, a block at a time. A last line that is still being written is left."""
+    def find(self, known: Position) -> Position | None:
+        """`known` as a position in this file, if it has the same bytes there. It may be a copy."""
         with suppress(FileNotFoundError), open(self._name, "rb") as file:
-            inode, position = os.fstat(file.fileno()).st_ino, start
+            if _checksum(_tail(file, known.offset)) == known.checksum:
+                return replace(known, inode=os.fstat(file.fileno()).st_ino & _INODE_MASK)
+        return None
+
+    def rotated(self, known: Position) -> "Ledger | None":
+        """The file that was read up to `known`, if it is still in the folder under another name."""
+        with suppress(OSError), os.scandir(self.path.parent) as entries:
+            for entry in entries:
+                if entry.inode() & _INODE_MASK == known.inode and entry.name != self.path.name and entry.is_file():
+                    renamed = Ledger(Path(entry.path))
+                    return renamed if renamed.find(known) == known else None
+        return None
+
+    def read(self, start: Position, until: int = sys.maxsize) -> Iterator[Batch]:
+        """The lines from `start` to the offset `until`, a block at a time. An unfinished last line is left."""
+        with suppress(FileNotFoundError), open(self._name, "rb") as file:
+            position = start
             file.seek(start.offset)
-            while block := file.read(_BLOCK_BYTES) + file.readline(MAX_LINE_BYTES):
+            while (left := until - position.offset) > 0:
+                block = file.read(min(_BLOCK_BYTES, left))
+                block += file.readline(min(MAX_LINE_BYTES, left - len(block)))
                 if position.offset == 0 and block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
                     raise ConfigError(f"The ledger {self.path} is saved as UTF-16. Save it as UTF-8.")
-                whole = block.rfind(b"\n") + 1
-                fragment = block[whole:]
-                torn = 0 < len(fragment) < MAX_LINE_BYTES and isinstance(_parse(fragment), str)
+                whole = max(block.rfind(b"\n"), block.rfind(b"\r")) + 1
+                torn = 0 < len(block) - whole < MAX_LINE_BYTES and bool(parse_block(block[whole:], 0)[1])
                 if torn:
                     block = block[:whole]
                 if block:
-                    lines, unreadable = _parse_block(block, position.lines + 1)
-                    offset = position.offset + len(block)
-                    checksum = _checksum(_tail(file, offset))
-                    position = Position(offset, position.lines + block.count(b"\n"), inode, checksum)
+                    lines, unreadable = parse_block(block, position.lines + 1)
+                    position = _after(file, position, block)
                     yield Batch(lines, unreadable, position)
-                if torn:
+                if torn or not block:
                     return
+
+    def ids_between(self, start: Position, end: Position) -> Iterator[str]:
+        """The ids of the lines that lead from one position to the other, as far as they can still be read."""
+        spans = [(start, end.offset)]
+        if not start.offset:
+            spans = [(Position(inode=end.inode), end.offset)]
+        elif start.inode != end.inode:
+            spans = [(start, sys.maxsize), (Position(inode=end.inode), end.offset)]
+        with suppress(OSError, ConfigError):
+            for first, until in spans:
+                ledger = self if self.find(first) == first else self.rotated(first)
+                for batch in ledger.read(first, until) if ledger else ():
+                    yield from (line.id for line in batch.lines if line.id)
 
     def last_lines(self, count: int) -> list[Line]:
         """Up to `count` of the newest lines, oldest first."""
         try:
             with open(self._name, "rb") as file:
                 file.seek(max(os.fstat(file.fileno()).st_size - count * 1024, 0))
-                return _parse_block(file.read(), 0)[0][-count:]
+                return parse_block(file.read(), 0)[0][-count:]
         except OSError:
             return []
+
+    def _edited_in_place(self, known: Position, modified: int) -> bool:
+        """For a file of the right size whose time has changed."""
+        if self._last_reread is not None and self._last_reread[:2] == (known, modified):
+            return self._last_reread[2]
+        if time.monotonic() < self._next_reread:
+            return False
+        digest = 0
+        with suppress(FileNotFoundError), open(self._name, "rb") as file:
+            while block := file.read(_BLOCK_BYTES):
+                if os.fstat(file.fileno()).st_size != known.offset:
+                    return False  # an append sets the time just before the size
+                digest = crc32(block, digest)
+        self._next_reread = time.monotonic() + known.offset // _BLOCK_BYTES * _BLOCK_BYTES / _REREAD_BYTES_PER_SECOND
+        self._last_reread = (known, modified, digest != known.digest)
+        return digest != known.digest
+
+
+def _after(file: BinaryIO, before: Position, block: bytes) -> Position:
+    offset, status = before.offset + len(block), os.fstat(file.fileno())
+    lines, checksum = before.lines + block.count(b"\n"), _checksum(_tail(file, offset))
+    return Position(
+        offset, lines, status.st_ino & _INODE_MASK, checksum, crc32(block, before.digest), status.st_mtime_ns
+    )
 
 
 def _tail(file: BinaryIO, offset: int) -> bytes:
@@ -147,29 +186,3 @@ def _checksum(data: bytes) -> int:
 
 def _continues(known: Position, inode: int, tail: bytes) -> bool:
     return known.offset == 0 or (known.inode == inode and known.checksum == _checksum(tail))
-
-
-def _parse_block(block: bytes, first_number: int) -> tuple[list[Line], dict[int, str]]:
-    with suppress(ValueError, RecursionError):
-        return _line_decoder.decode_lines(block), {}
-    lines, unreadable = [], {}
-    for number, text in enumerate(block.split(b"\n"), first_number):
-        if text.removeprefix(codecs.BOM_UTF8).strip():
-            parsed = _parse(text)
-            if isinstance(parsed, str):
-                unreadable[number] = parsed
-            else:
-                lines.append(parsed)
-    return lines, unreadable
-
-
-def _parse(data: bytes) -> Line | str:
-    """The line, or why it can't be read."""
-    text = data.decode("utf-8-sig", errors="replace")
-    with suppress(ValueError, RecursionError):
-        return _line_decoder.decode(text)
-    try:
-        bare = _decode_bare(text)
-    except (ValueError, RecursionError) as error:
-        return str(error).replace("$.", "")
-    return Line(ts=bare.ts, tier=str(bare.tier), cost_usd=bare.cost_usd)

@@ -4,15 +4,15 @@ import os
 import sqlite3
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from urllib.parse import quote
 
 from filelock import FileLock
 
-from ..core.errors import ConfigError
-from .protocol import FORMAT_VERSION, LostPlace, StoreError
+from .protocol import FORMAT_VERSION, LostPlace, StoreError, refuse_newer
 
-_BUSY_SECONDS = 5
+BUSY_SECONDS = 5
 _SCHEMA = f"""
     PRAGMA page_size = 1024;
     PRAGMA journal_mode = WAL;
@@ -31,16 +31,19 @@ _READ_FROM = "SELECT seq, record FROM log WHERE seq >= ? ORDER BY seq"
 class SqliteStore:
     remote = False
     clock_offset = 0.0
+    was_damaged = False
 
     def __init__(self, path: Path) -> None:
         self.description = self._path = str(path)
         self._db: sqlite3.Connection | None = None
         self._inode = 0
         self._seq = 0
+        self._unwritable: str | None = None
 
     def load(self) -> tuple[bytes | None, list[bytes]]:
+        self._unwritable = None
         try:
-            with FileLock(f"{self._path}-lock", timeout=_BUSY_SECONDS, mode=self._mode()):
+            with self._opening_lock():
                 try:
                     return self._open_and_read()
                 except (sqlite3.DatabaseError, LostPlace) as error:
@@ -49,11 +52,15 @@ class SqliteStore:
                     self.discard()
                     return self._open_and_read()
         except (sqlite3.Error, OSError) as error:
-            raise StoreError(str(error)) from error
+            self.close()
+            self._unwritable = str(error)
+            return self._read_without_writing()
 
     def exchange(self, record: bytes | None) -> list[bytes]:
         try:
             db = self._db
+            if db is None and self._unwritable is not None:
+                raise StoreError(self._unwritable)
             if db is None or os.stat(self._path).st_ino != self._inode:
                 raise LostPlace
             if record is None:
@@ -83,35 +90,64 @@ class SqliteStore:
             raise StoreError(str(error)) from error
 
     def reachable(self) -> bool:
-        return True
+        try:
+            with self._opening_lock(), closing(self._connect("mode=rw")) as db, _transaction(db, "IMMEDIATE"):
+                return True
+        except sqlite3.Error as error:
+            return _is_damage(error) or not os.path.exists(self._path)
+        except OSError:
+            return False
 
     def discard(self) -> None:
-        self.close()
-        for suffix in ("", "-wal", "-shm"):
-            with suppress(OSError):
-                os.unlink(self._path + suffix)
+        self.was_damaged = True
+        self._delete()
 
     def close(self) -> None:
         if self._db is not None:
             self._db.close()
             self._db = None
 
-    def _mode(self) -> int:
-        """Whoever may write in the folder may take the lock."""
-        return stat.S_IMODE(os.stat(os.path.dirname(self._path)).st_mode) & 0o666
+    def _delete(self) -> None:
+        self.close()
+        for suffix in ("", "-wal", "-shm"):
+            with suppress(OSError):
+                os.unlink(self._path + suffix)
+
+    def _opening_lock(self) -> FileLock:
+        """Whoever may write in the folder may take it."""
+        folder = os.path.dirname(self._path)
+        os.makedirs(folder, exist_ok=True)
+        return FileLock(f"{self._path}-lock", BUSY_SECONDS, mode=stat.S_IMODE(os.stat(folder).st_mode) & 0o666)
+
+    def _connect(self, options: str) -> sqlite3.Connection:
+        uri = f"file:{quote(os.fsencode(self._path))}?{options}"
+        return sqlite3.connect(uri, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
 
     def _open_and_read(self) -> tuple[bytes | None, list[bytes]]:
         self.close()
         if not os.path.exists(self._path):
-            self.discard()  # a deleted database's side files would be read into the new one
-        db = self._db = sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
-        (version,) = db.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT_VERSION:
-            raise ConfigError(f"The store {self._path} was written by a newer llm-cb. Upgrade this one.")
-        if version == 0:
+            self._delete()  # a deleted database's side files would be read into the new one
+        db = self._db = self._connect("mode=rwc")
+        if self._version(db) == 0:
             db.executescript(_SCHEMA)
         db.executescript("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 8192")
         self._inode = os.stat(self._path).st_ino
+        return self._read_all(db)
+
+    def _read_without_writing(self) -> tuple[bytes | None, list[bytes]]:
+        """A trip must hold in a read-only folder too. There SQLite can't make the side files that it reads by."""
+        for options in ("mode=ro", "immutable=1&mode=ro"):
+            with suppress(sqlite3.Error, LostPlace), closing(self._connect(options)) as db:
+                self._version(db)
+                return self._read_all(db)
+        raise StoreError(self._unwritable)
+
+    def _version(self, db: sqlite3.Connection) -> int:
+        version: int = db.execute("PRAGMA user_version").fetchone()[0]
+        refuse_newer(version, self._path)
+        return version
+
+    def _read_all(self, db: sqlite3.Connection) -> tuple[bytes | None, list[bytes]]:
         with _transaction(db, "DEFERRED"):
             row = db.execute("SELECT seq, state FROM snapshot").fetchone()
             if row is None:
