@@ -6,6 +6,10 @@ from .money import Nanos
 
 BYTES_PER_TOKEN = 2.5  # denser than nearly all real text, so that estimates err high
 
+# Nanodollars for each search, where no price is listed.
+WEB_SEARCH = 10e6
+FILE_SEARCH = 2.5e6
+
 # A reply that never reported usage is assumed to have been written at this pace, plus an allowance
 # for what the provider went on writing after we stopped listening.
 _TOKENS_PER_SECOND = 100
@@ -47,8 +51,8 @@ class Rates(Struct, frozen=True):
     image_input: float
     audio_output: float
     image_output: float
-    web_search: float
-    file_search: float
+    web_search: float = WEB_SEARCH
+    file_search: float = FILE_SEARCH
     audio_second: float = 0
     character: float = 0
     request: float = 0

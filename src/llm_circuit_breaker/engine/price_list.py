@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from ..core.errors import ConfigError
-from ..core.usage import Rates
+from ..core.usage import FILE_SEARCH, WEB_SEARCH, Rates
 from ..store.files import write_atomically
 from ..store.problems import log
 from .config import data_folder
@@ -25,11 +25,9 @@ PER_MILLION = 1e3  # dollars per million units, as nanodollars per unit
 _PER_THOUSAND = 1e6
 _PER_HOUR = 1e9 / 3600
 
-WEB_SEARCH = 10 * _PER_THOUSAND  # where the list has no price
-FILE_SEARCH = 2.5 * _PER_THOUSAND
 
 _LIST_NAMES = {"gemini": "google", "xai": "x-ai"}
-_DEARER_VARIANTS = ("priority", "fast", "ultrafast")
+DEARER_VARIANTS = ("priority", "fast", "ultrafast")
 _ROUTING_SUFFIX = re.compile(r":(?:online|nitro|floor|exacto)$")
 
 
@@ -49,7 +47,7 @@ class Price(Struct, frozen=True):
 
 def listed_price(provider: Provider | None, model: str, variant: str | None, at: float) -> Price | None:
     if provider is not None and provider.name == "openrouter" and model.endswith(":free"):
-        return Price([(0, Rates(0, 0, 0, 0, 0, 0, 0, 0, 0, 0, WEB_SEARCH, FILE_SEARCH))], "OpenRouter's free variant")
+        return Price([(0, Rates(0, 0, 0, 0, 0, 0, 0, 0, 0, 0))], "OpenRouter's free variant")
     info = _find(provider, model)
     if info is None:
         return None
@@ -57,7 +55,7 @@ def listed_price(provider: Provider | None, model: str, variant: str | None, at:
     if provider is not None and provider.name == "deepseek" and when.weekday() >= 5:
         when = when.replace(hour=12)  # its peak hours are on weekdays only, which the list doesn't say
     prices = info.get_prices(when, {"service_tier": variant, "speed": variant} if variant else None)
-    factor = 2 if variant in _DEARER_VARIANTS and prices == info.get_prices(when) else 1
+    factor = 2 if variant in DEARER_VARIANTS and prices == info.get_prices(when) else 1
     starts = {tier.start for value in vars(prices).values() for tier in getattr(value, "tiers", ())}
     bands = [(start, _rates(info, prices, start + 1, factor)) for start in sorted({0, *starts}, reverse=True)]
     return Price(bands, f"{source()}, as {info.id}", info.context_window)

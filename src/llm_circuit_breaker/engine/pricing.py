@@ -13,7 +13,7 @@ from ..wire.attachments import IMAGE_TOKENS
 from ..wire.protocol import Facts, Reading
 from ..wire.responses import DRAWN_IMAGE_TOKENS, IMAGE_TOOL_MODEL
 from .config import ModelPrice, PricingMatrix, Rate, validated
-from .price_list import FILE_SEARCH, PER_MILLION, WEB_SEARCH, Price, listed_price, usual_cache_ratios
+from .price_list import DEARER_VARIANTS, PER_MILLION, Price, listed_price, usual_cache_ratios
 from .providers import Provider, Target
 
 PRICING: dict[str, dict[str, float]] = {}
@@ -59,7 +59,7 @@ class Pricer:
         if target.local:
             return Quote(target.name, target.model, local=True, cap=cap)
         variant, us_only = self._surcharged.get(target.name, (None, False))
-        variant = facts.variant if facts.variant in ("priority", "fast", "ultrafast") else variant
+        variant = facts.variant if facts.variant in DEARER_VARIANTS else variant
         price = self.price(target.provider, (target.model,), variant, at)
         unseen = facts.allowance_tokens
         if kept_tokens is None:
@@ -97,7 +97,7 @@ class Pricer:
         if reading.cost_usd is not None and reading.final and target.provider.name in _REPORT_THEIR_COST:
             return to_nanos(reading.cost_usd)
         variant = reading.variant
-        if variant in ("priority", "fast", "ultrafast") or reading.us_only:
+        if variant in DEARER_VARIANTS or reading.us_only:
             self._surcharged[target.name] = (variant if variant != "flex" else None, reading.us_only)
         elif self._surcharged:
             self._surcharged.pop(target.name, None)
@@ -145,7 +145,9 @@ def _flat_price(
         base, shape = standard.at(0), varied.at(0)
     else:
         read, write = usual_cache_ratios(provider.name if provider else "")
-        base = shape = Rates(1, 1, read, write, 2, 1, read, 1, 1, 1, WEB_SEARCH, FILE_SEARCH)
+        shares = (1, 1, read, write, 2, 1, read, 1, 1, 1)
+        factor = 2 if variant in DEARER_VARIANTS else 1
+        base, shape = (Rates(*(share * times for share in shares)) for times in (1, factor))
     per_input = given.input_cost_per_m * PER_MILLION / base.input
     per_output = given.output_cost_per_m * PER_MILLION / (base.output or 1)
     surcharge = shape.input / base.input * PER_MILLION

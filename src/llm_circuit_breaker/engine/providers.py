@@ -9,10 +9,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..core.errors import ConfigError
-from ..wire.gemini import GEMINI
-from ..wire.messages import MESSAGES
 from ..wire.ollama import is_cloud_model
 from ..wire.protocol import WireProtocol
+from ..wire.routes import Route
 from .config import Config, FallbackTier
 
 
@@ -182,15 +181,13 @@ class Providers:
             targets.append(Target(provider, tier.model, tier.name, key, tier.max_context))
         return targets
 
-    def guess(self, protocol: WireProtocol, key: str, model: str, *, from_anthropic_sdk: bool = False) -> Provider:
+    def guess(self, route: Route, key: str, model: str, *, from_anthropic_sdk: bool = False) -> Provider:
         """The provider of a request whose path names none. A key that shows its home goes there alone."""
         for name, built_in in BUILT_IN.items():
             if key.startswith(built_in.key_shapes):
                 return self.by_name[name]
-        if protocol is MESSAGES or from_anthropic_sdk:
-            return self.by_name["anthropic"]
-        if isinstance(protocol, type(GEMINI)):
-            return self.by_name["gemini"]
+        if route.home is not None or from_anthropic_sdk:
+            return self.by_name[route.home or "anthropic"]
         named = (name for name, built_in in BUILT_IN.items() if model.startswith(built_in.model_names))
         likely = self.by_name.get("openrouter" if "/" in model else next(named, ""), self.default)
         # A private gateway serves models of any name, and its key must not leave for a public provider.

@@ -201,7 +201,7 @@ class Relay:
         if inbound.provider is not None:
             return inbound.provider
         is_anthropic = self._route.kind is not Kind.METERED and "anthropic-version" in inbound.headers
-        return self._providers.guess(self.protocol, key, model, from_anthropic_sdk=is_anthropic)
+        return self._providers.guess(self._route, key, model, from_anthropic_sdk=is_anthropic)
 
 
 def tier_headers(ticket: Ticket) -> dict[str, str]:

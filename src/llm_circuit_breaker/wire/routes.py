@@ -9,6 +9,7 @@ from functools import lru_cache
 from urllib.parse import unquote
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .chat import CHAT
 from .gemini import GEMINI
@@ -30,6 +31,7 @@ class Route(Struct, frozen=True):
     kind: Kind
     protocol: WireProtocol  # for errors, also where nothing is metered
     can_fail_over: bool = False
+    home: str | None = None  # the provider that the path alone points to
 
 
 _CONVERSATIONS = [
@@ -47,6 +49,7 @@ _OTHER_METERED = [
     (r"/audio/speech", SPEECH),
     (r"/audio/(?:transcriptions|translations)", TRANSCRIPTION),
 ]
+_GEMINI_PATH = re.compile(r"/v1(?:beta|alpha)/|/models/[^/:]+:[a-z]+[A-Z]\w+$")
 _TOKEN_COUNT = re.compile(r"(?:/messages/count_tokens|/responses/input_tokens|:countTokens)$")
 _STORED_REPLY = re.compile(r"/responses/[^/]+(?:/cancel)?$")
 _FREE_POST = re.compile(
@@ -62,6 +65,13 @@ _FREE_POST = re.compile(
 def route_of(method: str, path: str) -> Route:
     """`path` has no query, and may carry any provider's prefix."""
     path = posixpath.normpath(unquote(path))
+    route = _classified(method, path)
+    if route.protocol is MESSAGES:
+        return replace(route, home="anthropic")
+    return replace(route, home="gemini") if _GEMINI_PATH.search(path) else route
+
+
+def _classified(method: str, path: str) -> Route:
     if method == "POST":
         for patterns in (_CONVERSATIONS, _OTHER_METERED):
             for pattern, protocol in patterns:
@@ -86,7 +96,7 @@ def _unversioned(path: str) -> str:
 
 
 def _family(path: str) -> WireProtocol:
-    if re.search(r"/v1(?:beta|alpha)/(?!openai/)|/models/[^/]+:\w+$", path):
+    if _GEMINI_PATH.search(path) and "/openai/" not in path:
         return GEMINI
     if re.search(r"(?:^|/v1)/(?:messages|complete)(?:/|$)", path):
         return MESSAGES
