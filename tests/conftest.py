@@ -38,6 +38,7 @@ def isolated(tmp_path, monkeypatch):
     yield
     PRICING.clear()
     caps.learned.clear()
+    caps.refuse_usage_option.clear()
     proxy_for.cache_clear()
 
 

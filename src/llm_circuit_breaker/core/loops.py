@@ -22,6 +22,7 @@ POLL_PAUSE = 20
 SLOW_POLL_PAUSE = 60
 WINDOW_STEPS = 60
 _STEPS_SEARCHED = 16
+_MESSAGES_SEARCHED = 32
 _PRINT_SIZE = 4
 
 
@@ -50,9 +51,13 @@ class Observation:
         watch_steps = limits.max_stale_steps is not None or limits.max_stale_spend_usd is not None
         if not watch_steps and limits.max_consecutive_identical_prompts is None:
             return
+        # A counter under this key and a depth says how often an answer at that depth was taken up.
+        self._place = digest(self._scope, trail.opening)
         move = self._newest_move(memory)
+        if move is not None and move.step.depth != trail.depth:
+            self._continued = self._place ^ move.step.depth
         if limits.max_consecutive_identical_prompts is not None:
-            self._count_copies(memory, limits.max_consecutive_identical_prompts, move)
+            self._count_copies(memory, limits.max_consecutive_identical_prompts)
         if watch_steps and move is not None:
             self._judge(move)
 
@@ -78,12 +83,10 @@ class Observation:
     def streak_key(self) -> int | None:
         return self._streak.key if self._streak else None
 
-    def _count_copies(self, memory: Memory, limit: int, move: _Move | None) -> None:
+    def _count_copies(self, memory: Memory, limit: int) -> None:
         trail = self._trail
         # A prompt whose answer was taken up starts its count again: that is a task rerun, not a retry.
-        rounds = _count(memory, digest(self._scope, trail.opening, trail.depth))
-        if move is not None and move.step.depth != trail.depth:
-            self._continued = digest(self._scope, trail.opening, move.step.depth)
+        rounds = _count(memory, self._place ^ trail.depth)
         self._copy_key = digest(self._scope, trail.prompt, rounds)
         known = memory.counters.get(self._copy_key)
         if known is not None and self._now - known.at <= COPY_GAP:
@@ -103,15 +106,17 @@ class Observation:
         if newest.action is None:
             return self._move_on_kept_history(memory, newest)
         # Some clients add several steps between two requests; they count as one.
-        unseen = [(newest.action, newest.outcome)]
+        unseen, actions = [newest], [newest.action]
         for step in islice(steps, _STEPS_SEARCHED):
             if before := self._recall(memory, step.key ^ self._scope):
-                actions = [action for action, _ in unseen]
                 tools = tuple(dict.fromkeys(tool for action in actions for tool in action.tools))
                 action = Action(digest([a.digest for a in actions]), tools, all(a.waits for a in actions))
-                return _Move(newest, action, digest([outcome for _, outcome in unseen]), before)
-            if step.action is not None:
-                unseen.append((step.action, step.outcome))
+                return _Move(newest, action, digest([each.outcome for each in unseen]), before)
+            earlier = range(max(step.depth - _MESSAGES_SEARCHED, 0), step.depth)
+            if step.action is None or not any(self._place ^ depth in memory.counters for depth in earlier):
+                break
+            unseen.append(step)
+            actions.append(step.action)
         # No earlier step is known: a new conversation, or a named one that was compacted.
         action = replace(newest.action, digest=digest([newest.action.digest]))
         before = self._recall(memory, self._scope)

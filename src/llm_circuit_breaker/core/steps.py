@@ -34,8 +34,12 @@ class Step(Struct, frozen=True):
 
     key: int  # tells this occurrence from every other, and is the same in later requests
     action: Action | None  # None where the provider keeps the model's turn
-    outcome: int
+    results: Sequence[str]
     depth: int  # the messages before the model's turn
+
+    @property
+    def outcome(self) -> int:
+        return outcome_of(self.results)
 
 
 class Trail(Struct, frozen=True):

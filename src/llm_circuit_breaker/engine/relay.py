@@ -14,7 +14,6 @@ from ..core.names import clean_name
 from ..core.trips import Caller
 from ..wire.callers import RUN_HEADER, conversation_in, key_in
 from ..wire.codecs import TooLarge, Undecodable, decoded
-from ..wire.failures import Cause
 from ..wire.protocol import ErrorKind
 from ..wire.routes import Kind, is_listed, route_of
 from ..wire.values import as_count, as_dict, as_text, parse
@@ -22,11 +21,12 @@ from .call import Ticket
 from .io import Io, Outbound, Reply, TransportError, json_reply
 from .legs.direct import DirectLeg
 from .legs.plan import legs_for
+from .legs.probe import traits_of
 from .legs.request import Request, end_to_end, read_request
 from .notices import trip_message
 from .providers import Provider, Providers, Target
 from .side_routes import count_tokens, watch_stored_reply
-from .walk import Leg, Walk
+from .walk import Failure, Leg, Walk
 
 MAX_REQUEST_BYTES = 64 << 20
 _SUBSCRIPTION_KEYS = ("sk-ant-oat", "eyJ")
@@ -119,12 +119,9 @@ class Relay:
         refusal = walk.refusal()
         if isinstance(refusal, BreakerTripped):
             return self._refuse("circuit_breaker_active", str(refusal))
-        # An agent shortens its history for good on this error, so a passing outage never causes it.
-        for leg, failure in walk.failures:
-            lasting = isinstance(refusal, BudgetExceeded) or leg is first
-            if failure.cause is Cause.TOO_LONG and leg.local and lasting and not failure.final:
-                note = f"llm-cb: the prompt doesn't fit the context of {leg.name}."
-                return json_reply(400, self.protocol.overflow_error(*failure.overflow, note))
+        if overflow := walk.overflow():
+            note = f"llm-cb: the prompt doesn't fit the context of {overflow[0].name}."
+            return json_reply(400, self.protocol.overflow_error(*overflow[1].overflow, note))
         if isinstance(refusal, BudgetExceeded):
             return self._refuse("budget_exceeded", str(refusal))
         failure = [failure for leg, failure in walk.failures if leg is first][-1]
@@ -144,7 +141,8 @@ class Relay:
         free = kind is not Kind.UNPRICED or provider.local
         if kind is Kind.TOKEN_COUNT or (kind is Kind.UNPRICED and provider.name == "ollama" and self._names_a_model()):
             outbound.body = body = await self._read_body()
-            free = kind is Kind.TOKEN_COUNT or Target(provider, as_text(as_dict(parse(body)).get("model"))).local
+            model = as_text(as_dict(parse(body)).get("model"))
+            free = kind is Kind.TOKEN_COUNT or await self._runs_here(Target(provider, model))
         else:
             outbound.body = inbound.upload.stream()
         if not free:
@@ -159,6 +157,13 @@ class Relay:
         except TransportError as error:
             return self._bad_gateway(f"llm-cb could not reach {provider.name}: {error}.")
         return watch_stored_reply(self._io, provider, reply) if kind is Kind.STORED_REPLY else reply
+
+    async def _runs_here(self, target: Target) -> bool:
+        """An Ollama model may be an alias of one in its cloud."""
+        try:
+            return target.local and not (await traits_of(self._io, target)).remote
+        except Failure:
+            return True  # it is down, as the call itself will show
 
     def _names_a_model(self) -> bool:
         return not self._inbound.path.startswith("/api/blobs/")

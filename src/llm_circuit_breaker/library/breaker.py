@@ -1,5 +1,6 @@
 """`LLMCircuitBreaker`, the library's front."""
 
+import asyncio
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -187,7 +188,7 @@ class LLMCircuitBreaker:
 
     async def aclose(self) -> None:
         await self._connections.aclose()
-        self.close()
+        await asyncio.to_thread(self.close)
 
     def __enter__(self) -> Self:
         return self

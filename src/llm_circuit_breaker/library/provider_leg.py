@@ -15,7 +15,7 @@ from ..engine.providers import BUILT_IN
 from ..engine.walk import Failure, Leg
 from ..wire import sse
 from ..wire.chat import CHAT
-from ..wire.codecs import decoder_for
+from ..wire.codecs import TooLarge, Undecodable, decoder_for
 from ..wire.failures import Cause
 from ..wire.gemini import GEMINI
 from ..wire.messages import MESSAGES
@@ -95,7 +95,7 @@ class _Text(Answer):
                         self._framer.feed(self._decoded(chunk)) if chunk else self._framer.rest()
                     ):
                         self._take(payload)
-        except Broken as error:
+        except (Broken, Undecodable, TooLarge) as error:
             raise Failure(Cause.DOWN, str(error)) from None
         if self._finished and not self._pieces:
             self._check_ending()

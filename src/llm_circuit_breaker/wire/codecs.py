@@ -19,7 +19,8 @@ class Undecodable(Exception):
 
 
 class TooLarge(Exception):
-    pass
+    def __str__(self) -> str:
+        return "it is too large"
 
 
 class Decoder:

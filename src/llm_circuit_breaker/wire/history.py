@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 from ..core.masks import without_reminders
 from ..core.memory import Action
 from ..core.names import digest
-from ..core.steps import Step, ToolCall, Trail, action_of, outcome_of
+from ..core.steps import Step, ToolCall, Trail, action_of
 from .values import Json, as_dict, as_text, dicts, encode, parse
 
 _OPENING_MESSAGES = 8
@@ -94,7 +94,7 @@ def _steps(messages: Sequence[Raw], read: TurnReader, opening: int, *, kept: boo
         if index >= 0:
             answers.append(turn)
     if kept and answers:
-        yield Step(0, None, _outcome(answers), 0)
+        yield Step(0, None, _results(answers), 0)
 
 
 def _step(spoken: list[Turn], answers: list[Turn], opening: int, depth: int) -> Step:
@@ -103,14 +103,14 @@ def _step(spoken: list[Turn], answers: list[Turn], opening: int, depth: int) -> 
     # A random id names a step wherever it moves in a trimmed history. A counter needs its conversation
     # beside it, and a step without an id its place too.
     place = () if len(call_id) >= _RANDOM_ID_LENGTH else (opening,) if call_id else (opening, depth)
-    return Step(digest(call_id, action.digest, place), action, _outcome(answers), depth)
+    return Step(digest(call_id, action.digest, place), action, _results(answers), depth)
 
 
 def action_in(spoken: list[Turn]) -> Action:
     return action_of([call for turn in spoken for call in turn.calls], "\n".join(turn.text for turn in spoken))
 
 
-def _outcome(answers: list[Turn]) -> int:
+def _results(answers: list[Turn]) -> list[str]:
     """Text beside tool results is a reminder or a nudge, not what came of the calls."""
     results = [result for turn in answers for result in turn.results]
-    return outcome_of(results or ["\n".join(turn.text for turn in reversed(answers))])
+    return results or ["\n".join(turn.text for turn in reversed(answers))]

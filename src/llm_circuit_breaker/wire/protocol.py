@@ -14,7 +14,7 @@ from . import sse
 from .attachments import Extras
 from .values import Json, as_count, as_text, dicts, encode, parse
 
-_FRAMING_TOKENS = 1_000  # what providers add around a prompt, mostly to describe tools
+FRAMING_TOKENS = 1_000  # what providers add around a prompt, mostly to describe tools
 _DEFAULT_SEARCHES = 5
 _TOOL_RESULT_TOKENS = 40_000
 _TOOL_PROMPT_TOKENS = 2_500
@@ -58,7 +58,7 @@ class Facts(Struct, gc=False):
     trail: Trail | None = None
 
     def measure(self, size: int, extras: Extras) -> None:
-        self.input_tokens = max(tokens_in(size) + extras.tokens, 0) + _FRAMING_TOKENS
+        self.input_tokens = max(tokens_in(size) + extras.tokens, 0) + FRAMING_TOKENS
         self.allowance_tokens, self.images = extras.allowance, extras.images
         self.audio, self.long_cache = extras.audio, extras.long_cache
 

@@ -25,6 +25,7 @@ class CapStyle(Struct, frozen=True):
 
 # By provider address and model. Only a style that went on to get an answer is kept.
 learned: dict[tuple[str, str], CapStyle] = {}
+refuse_usage_option: set[tuple[str, str]] = set()  # the other field that we add: `stream_options`
 
 
 def after_refusal(style: CapStyle, fields: tuple[str, ...], cap: int, message: str) -> CapStyle | None:

@@ -19,7 +19,6 @@ from .metered import MeteredBody
 from .request import Request
 
 MAX_ERROR_BYTES = 4 << 20
-_ALWAYS_REPORT_USAGE = ("mistral", "openrouter")
 _SLOWEST_TOKENS_PER_SECOND = 25
 _MOST_ADJUSTMENTS = 4
 _LONGEST_OPENING = 1 << 20
@@ -34,7 +33,7 @@ class DirectLeg(Leg[Reply]):
         self.health_keys = health_keys(target, self._key)
         self._style_key = (target.provider.origin, f"{request.protocol.name} {target.model}")
         self._style = caps.learned.get(self._style_key)
-        self._asks_usage = request.facts.hides_usage and target.provider.name not in _ALWAYS_REPORT_USAGE
+        self._asks_usage = request.facts.hides_usage and self._style_key not in caps.refuse_usage_option
         self._adjustments = 0
 
     async def quote(self) -> Quote:
@@ -125,6 +124,7 @@ class DirectLeg(Leg[Reply]):
         self._adjustments += 1
         if self._asks_usage and ("stream_options" in error.message or "include_usage" in error.message):
             self._asks_usage = False
+            caps.refuse_usage_option.add(self._style_key)
             return True
         cap = self._our_cap(ticket)
         if cap is None:
@@ -145,7 +145,8 @@ class DirectLeg(Leg[Reply]):
         request, headers = self.request, reply.headers
         assert reply.rest is not None
         content_type = headers.get("content-type", "")
-        meter = Meter(request.protocol, content_type, headers.get("content-encoding"), hide_usage=self._asks_usage)
+        hide_usage = self._asks_usage and self.target.provider.name != "openrouter"  # it sends the chunk unasked
+        meter = Meter(request.protocol, content_type, headers.get("content-encoding"), hide_usage=hide_usage)
         if meter.rewrites:
             headers.popall("content-encoding", None)
         if meter.is_events:

@@ -41,7 +41,7 @@ class MeteredBody:
                 if not meter.ended:
                     self._on_outage(Cause.DOWN)
                 await self.close()
-                raise Broken(str(error) or "an event is too large") from None
+                raise Broken(str(error)) from None
             if not chunk or self._source.done:
                 self.done = True
                 passed += meter.finish()
