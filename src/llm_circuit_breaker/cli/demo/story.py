@@ -66,6 +66,7 @@ async def play(screen: Screen, admin_port: int | None) -> None:
 
                 screen.closing(models.bill, engine.book.spent())
                 if admin_port is not None:
+                    engine.problems.report("demo", "This is the demo: every call and every dollar here is simulated.")
                     await _stay_open(screen, service.admin_url)
 
 
