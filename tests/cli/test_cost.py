@@ -69,7 +69,7 @@ def test_the_table(spend):
     assert "Total 4 1,200 34 $6.50" in lines
     assert lines[-3:] == [
         "Today $0.50, in all $6.50.",
-        "The cost of 1 of these calls is an estimate: their usage never arrived.",
+        "The cost of 1 of these calls is an estimate, as no usage was reported.",
         f"Ledger: {spend}",
     ]
 

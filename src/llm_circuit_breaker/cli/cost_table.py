@@ -65,7 +65,7 @@ def print_table(summary: Summary, by: Grouping, since: str, now: float) -> None:
     today = days.get(summary.day_of(now), Sums())
     console.print(f"\nToday {dollars(today.cost)}, {period} {dollars(total.cost)}.", style="bold")
     if total.estimated:
-        console.print(f"The cost of {total.estimated:,} of these calls is an estimate: their usage never arrived.")
+        console.print(f"The cost of {total.estimated:,} of these calls is an estimate, as no usage was reported.")
 
 
 def _rows(groups: dict[str, Sums], by: Grouping) -> list[tuple[str, Sums]]:

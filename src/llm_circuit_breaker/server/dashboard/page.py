@@ -33,7 +33,7 @@ def page_data(engine: Engine, run: str | None, ledger: LedgerSums, span: str) ->
 def _doubts(status: dict[str, Any], ledger: LedgerSums) -> list[str]:
     doubts = [ledger.problem] if ledger.problem else []
     if count := ledger.estimated_today:
-        doubts.append(f"The cost of {count:,} of today's calls is an estimate: their usage never arrived.")
+        doubts.append(f"The cost of {count:,} of today's calls is an estimate, as no usage was reported.")
     if count := status["unmetered_calls"]:
         doubts.append(f"Calls that passed unpriced (allow_unmetered), and are in no total: {count:,}.")
     return doubts
