@@ -87,3 +87,35 @@ def test_a_task_is_done_on_the_local_server_in_an_outage(name, model, tmp_path, 
 
     assert (result.returncode, len(provider.calls), len(local.calls)) == (0, 1, 2), result.output
     assert "The sum is done." in result.stdout
+
+
+def test_claude_code_compacts_for_a_small_context_and_carries_on(tmp_path, local, start_proxy):
+    def small(seen):
+        match len(local.calls):
+            case 1 | 2:
+                return as_a_small_model_writes(*shell_call("claude", f"seq {len(local.calls)} 2000"))
+            case 3:
+                return error(400, type="exceed_context_size_error", n_prompt_tokens=33_000, n_ctx=32_768)
+        return chat_stream(delta(content="Counted."))
+
+    local.answer = small
+    proxy = start_proxy(limits={"daily_limit_usd": 0}, fallback=[fallback_to(local)])
+
+    result = Client("claude", tmp_path).ask(proxy.url, "Count twice.", model=None)
+
+    assert (result.returncode, result.stdout.strip()) == (0, "Counted."), result.output
+    assert len(local.calls[-1].body) < len(local.calls[2].body)
+
+
+def test_codex_with_a_provider_of_its_own_compacts_on_the_local_server(tmp_path, local, start_proxy):
+    full = Answer("", input_tokens=900_000, tool_calls=[shell_call("codex", "expr 1 + 1")])
+    local.answer = lambda _: full if len(local.calls) == 1 else Answer("Added.")
+    proxy = start_proxy(limits={"daily_limit_usd": 0}, fallback=[fallback_to(local)])
+    own = f'{{name="cb",base_url="{proxy.url}/v1",env_key="OPENAI_API_KEY",wire_api="responses"}}'
+
+    result = Client("codex", tmp_path).ask(
+        proxy.url, "Add.", "-c", "model_provider=cb", "-c", f"model_providers.cb={own}"
+    )
+
+    assert (result.returncode, len(local.calls)) == (0, 3), result.output
+    assert "compacted" in result.output

@@ -1,5 +1,7 @@
 """What is learned from each kind of local server, and that a prompt is never cut. The servers here are scripted."""
 
+import asyncio
+
 import pytest
 from aiohttp import web
 
@@ -156,3 +158,10 @@ def test_a_passing_outage_never_causes_an_overflow_error(provider, local, new_pr
     larger = new_provider(lambda _: error(503))
     proxy = start_proxy(limits=SPENT, fallback=[fallback_to(local), fallback_to(larger, "large")])
     assert proxy.ask("messages").status_code == 402
+
+
+def test_a_server_too_busy_to_describe_itself_still_gets_the_call(local, start_proxy):
+    answer, local.script_all = local.answer, True
+    local.answer = lambda seen: answer if seen.protocol else asyncio.sleep(3600)
+    proxy = start_proxy(limits=SPENT, fallback=[fallback_to(local)], routing={"first_byte_timeout_s": 0.2})
+    assert proxy.ask().headers["x-llm-cb-tier"] == "bench:small"

@@ -73,5 +73,4 @@ def test_a_template_without_tools_is_skipped_rather_than_left_to_drop_them(serve
 def test_a_prompt_of_6000_tokens_reaches_the_model_whole(server, proxy):
     proxy.http.timeout = 540
     usage = proxy.ask("messages", "word " * 6000, cap=1).json()["usage"]
-    print(usage)
     assert 6000 <= usage["input_tokens"] < 6100  # Ollama's own default would leave 4,096

@@ -82,7 +82,7 @@ class Walk:
     async def answer(self, legs: Sequence[Leg[_Answer]]) -> _Answer | None:
         """The first answer that begins; None if there is none, and then `refusal` says why."""
         self._legs = legs
-        pending, resting, rested = deque(legs), deque[Leg[_Answer]](), set[Leg[_Answer]]()
+        pending, resting, past_rest = deque(legs), deque[Leg[_Answer]](), set[Leg[_Answer]]()
         try:
             # Resting tiers come last, so the last usable one never rests.
             while pending or resting:
@@ -93,13 +93,14 @@ class Walk:
                 self.call.reason = "; ".join(self._reasons) if self.on_fallback else None
                 last = not (pending or resting)
                 try:
-                    answer = await self._attempt(leg, may_rest=not last and leg not in rested, last=last)
+                    answer = await self._attempt(leg, may_rest=not last and leg not in past_rest, last=last)
                 except Again:
                     pending.appendleft(leg)
+                    past_rest.add(leg)  # this call may be its probe
                 except _Resting as rest:
                     self._note(leg, "skipped", f"resting, as it was {rest}")
                     resting.append(leg)
-                    rested.add(leg)
+                    past_rest.add(leg)
                 except Failure as failure:
                     self.failures.append((leg, failure))
                     self._note(leg, "skipped" if failure.cause is Cause.UNFIT else "failed", failure.summary, failure)

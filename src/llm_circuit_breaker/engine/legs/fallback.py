@@ -13,7 +13,8 @@ from .direct import DirectLeg
 # Settings that a request can do without, and the words by which a refusal names them. Refusals are free.
 _OPTIONAL = {
     **{name: name for name in ("temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")},
-    **{name: name for name in ("parallel_tool_calls", "stream_options", "reasoning_effort", "context_management")},
+    **{name: name for name in ("parallel_tool_calls", "stream_options", "reasoning_effort")},
+    "context_management": "context_management|clear_thinking",
     "stop": "['\"`]stop['\"`]",
     "thinking": r"adaptive thinking|thinking\.(?:type|display|adaptive|enabled)|not support thinking",
     "reasoning": r"reasoning\.(?:effort|summary|context)",

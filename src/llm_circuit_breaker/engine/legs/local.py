@@ -46,9 +46,12 @@ class LocalLeg(FallbackLeg):
     def failure(self, error: ProviderError, reply: Reply) -> Failure:
         if error.cause is not Cause.TOO_LONG:
             return super().failure(error, reply)
+        limit = error.limit or self._traits.context
         if self._traits.server == "ollama":
-            return self._too_long(error.tokens, ollama.window_of(self.io, self.target, self._traits).limit)
-        return self._too_long(error.tokens, error.limit or self._traits.context)
+            limit = ollama.window_of(self.io, self.target, self._traits).limit
+        failure = self._too_long(error.tokens, limit)
+        failure.reply = reply
+        return failure
 
     def _check_abilities(self, request: Json) -> None:
         traits, images = self._traits, parts_in(request, "image_url")

@@ -1,12 +1,13 @@
 """Asks a local server about a model, and keeps the answer for a minute."""
 
+from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 from ...wire.failures import Cause
 from ...wire.local_servers import Traits, from_llama_props, from_lm_studio, from_model_list, from_ollama_show
 from ...wire.values import Json, as_dict, encode, parse
 from ..engine import Engine
-from ..io import Io, Outbound, TransportError
+from ..io import Broken, Io, Outbound, TransportError
 from ..providers import Provider, Target
 from ..walk import Failure
 from .direct import MAX_ERROR_BYTES
@@ -24,10 +25,17 @@ async def traits_of(io: Io, target: Target) -> Traits:
     known, key, now = _known.setdefault(io.engine, {}), (target.provider, target.model), io.engine.now()
     if key in known and now < known[key][0]:
         return known[key][1]
-    traits = Traits("ollama") if target.provider.name == "ollama" else await _identify(io, target)
-    if traits.server == "ollama":
-        show = await _ask(io, target, target.provider.url("/api/show"), {"model": target.model})
-        traits = from_ollama_show(show)
+    traits = Traits("ollama") if target.provider.name == "ollama" else known.get(key, (0, Traits()))[1]
+    try:
+        if target.provider.name != "ollama":
+            with suppress(Broken, TimeoutError):  # some answer one request at a time, and are merely busy
+                traits = await _identify(io, target)
+        if traits.server == "ollama":
+            traits = from_ollama_show(await _ask(io, target, target.provider.url("/api/show"), {"model": target.model}))
+    except (TransportError, TimeoutError) as error:
+        failure = Failure(Cause.DOWN, str(error) or "it doesn't answer")
+        failure.whole_provider = True
+        raise failure from None
     if traits.context is not None or traits.server is None:  # else the model may be there in a moment
         if len(known) >= _MAX_MODELS:
             known.clear()
@@ -51,12 +59,7 @@ async def _ask(io: Io, target: Target, url: str, body: Json | None = None) -> Js
     """Empty if the server has no such route or model; the call itself will then say what is wrong."""
     patience = min(_PATIENCE, io.engine.config.routing.first_byte_timeout_s)
     outbound = Outbound("POST" if body else "GET", url, own_headers(target), body and encode(body), patience)
-    try:
-        async with io.deadline(patience):
-            reply = await io.send(outbound)
-            content = await reply.whole(MAX_ERROR_BYTES)
-    except (TransportError, TimeoutError) as error:
-        failure = Failure(Cause.DOWN, str(error) or f"no answer in {patience:g} s")
-        failure.whole_provider = True
-        raise failure from None
+    async with io.deadline(patience):
+        reply = await io.send(outbound)
+        content = await reply.whole(MAX_ERROR_BYTES)
     return as_dict(parse(content)) if reply.status == 200 else {}
