@@ -1,6 +1,5 @@
 """The official SDKs' own helpers assemble what a fallback wrote, through the proxy and through `http_client`."""
 
-
 import pytest
 import yaml
 from aiohttp import web
