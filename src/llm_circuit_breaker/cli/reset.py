@@ -1,11 +1,14 @@
 """`llm-cb reset`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..core.errors import ConfigError
 from .options import ConfigOption, LedgerOption, require_store, shared_engine
+
+if TYPE_CHECKING:
+    from ..engine.engine import Engine
 
 
 def reset(
@@ -21,11 +24,19 @@ def reset(
     with shared_engine(config, ledger) as engine:
         require_store(engine)
         lifted = engine.reset(trip)
+        require_stored(engine)
         print("\n".join(f"Lifted: {each.reason}." for each in lifted) or "Nothing was tripped.")
         if spend:
             try:
                 archive = engine.clear_spend()
             except OSError as error:
-                raise ConfigError(f"The totals were cleared, but the ledger can't be moved: {error.strerror}") from None
+                raise ConfigError(f"No total was cleared, as the ledger can't be moved: {error.strerror}") from None
+            require_stored(engine)
             print("Every total is now $0.00." + (f" The old ledger is {archive}" if archive else ""))
         print(f"Ledger: {engine.state.ledger.path}")
+
+
+def require_stored(engine: "Engine") -> None:
+    """A store that could be read may still refuse a change, as on a full disk."""
+    if not engine.state.journal.healthy:
+        raise ConfigError(f"The store {engine.state.store.description} did not take the change. Try again when it can.")

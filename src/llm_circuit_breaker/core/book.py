@@ -148,7 +148,7 @@ class Book:
         self._close(hold.id)
         if not hold.amount or hold.id in state.lapsed:
             return False
-        corrections.note_lapsed(state, hold.id, ev.Correction(event.estimate))
+        corrections.note_lapsed(state, hold.id, ev.Correction(event.estimate, account=event.account))
         self._unwritten(ev.Unwritten(event.estimate))
         return True
 

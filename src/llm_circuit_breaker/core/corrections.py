@@ -47,7 +47,7 @@ def _replace_estimate(state: State, hold_id: str) -> bool:
     estimate = state.lapsed.get(hold_id)
     if estimate is None or estimate.replaced:
         return False
-    return note_lapsed(state, hold_id, Correction(estimate.spend, replaced=True))
+    return note_lapsed(state, hold_id, Correction(estimate.spend, True, estimate.account))
 
 
 def _is_later(entry: Correction, known: Correction | None) -> bool:

@@ -123,11 +123,13 @@ class Lapsed(Event, frozen=True, tag=16):
     hold: Hold
     last_seen: float
     estimate: Spend
+    account: str  # whose ledger gets the estimate's line
 
 
 class Correction(Struct, frozen=True, array_like=True, gc=False):
     spend: Spend
     replaced: bool = False  # by the ledger line that it stood in for
+    account: str = ""  # of an estimate
 
 
 class State(Struct, array_like=True):

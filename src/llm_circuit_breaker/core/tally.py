@@ -33,6 +33,7 @@ class Spend(Struct, frozen=True, array_like=True, gc=False):
     run: str | None = None
     hold_id: str | None = None
     estimated: bool = False
+    written: float = 0  # lines stand in their file in this order
 
 
 class Tally(Struct, array_like=True):
@@ -50,10 +51,10 @@ class Tally(Struct, array_like=True):
 
     def add(self, spend: Spend, windows_from: float) -> None:
         if not self.calls:
-            self.since = spend.at
+            self.since = spend.written
         self.calls += 1
-        if spend.at > self.latest:
-            self.latest = spend.at
+        if spend.written > self.latest:
+            self.latest = spend.written
         if spend.cost:
             self.move(spend, spend.cost, windows_from)
 

@@ -62,7 +62,7 @@ class Engine:
         self._begin_process()
         self.configure(config)
         with self._current():
-            self._leases.book_the_dead()
+            self._leases.tick()
         upkeep.watch(self)
 
     def configure(self, config: Config) -> None:
@@ -184,8 +184,7 @@ class Engine:
 
     def tick(self) -> None:
         """Mend the store and the ledger, renew our lease, and book the calls of dead processes."""
-        offline = not self._journal.healthy
-        store_is_back = offline and self.state.store.reachable()  # not under the lock: it may take seconds
+        store_is_back = not self._journal.healthy and self.state.store.reachable()  # slow, so not under the lock
         with self.lock:
             if self._ticks and self._stop_ticking is None:
                 return  # closed meanwhile
@@ -194,7 +193,7 @@ class Engine:
             while self._dropped:
                 self._settlement.abandon(self._dropped.popleft())
             self.state.review()
-            self._leases.tick(after_outage=offline)
+            self._leases.tick()
             self.state.save_last_known()
             self._waiting.wake()
 

@@ -9,7 +9,7 @@ from .settlement import LEASE_SECONDS, Settlement, estimate
 
 BACKGROUND_SECONDS = 2 * 3600
 _RENEW_SECONDS = 5
-_GRACE_SECONDS = 10  # after a sleep or an outage, others get this long to show that they are alive
+_GRACE_SECONDS = 10  # after a sleep or an interruption, others get this long to show that they are alive
 
 
 class Leases:
@@ -17,18 +17,19 @@ class Leases:
         self._journal, self._settlement = journal, settlement
         self._last_tick = journal.now()
         self._steady_since = self._last_tick - _GRACE_SECONDS
+        self._interruptions = 0
 
-    def tick(self, *, after_outage: bool) -> None:
+    def tick(self) -> None:
         """The book must be up to date with the store and the ledger."""
-        now = self._journal.now()
-        if after_outage or abs(now - self._last_tick) > _GRACE_SECONDS or now < self._steady_since - _GRACE_SECONDS:
+        journal, now = self._journal, self._journal.now()
+        if journal.interruptions != self._interruptions or not -1 < now - self._last_tick <= _GRACE_SECONDS:
             self._steady_since = now
-        self._last_tick = now
+        self._last_tick, self._interruptions = now, journal.interruptions
         self._renew(now)
         if now - self._steady_since >= _GRACE_SECONDS:
-            self.book_the_dead()
+            self._book_the_dead()
 
-    def book_the_dead(self) -> None:
+    def _book_the_dead(self) -> None:
         journal, now = self._journal, self._journal.now()
         for hold in list(journal.book.state.holds.values()):
             last_seen = journal.book.state.leases.get(hold.owner, hold.at)
@@ -58,5 +59,5 @@ class Leases:
             estimated=True,
             id=f"{hold.id}-lapsed",
         )
-        if self._journal.commit([Lapsed(hold, last_seen, spend_of(line))]):
+        if self._journal.commit([Lapsed(hold, last_seen, spend_of(line), self._journal.account)]):
             self._settlement.write(line, [])

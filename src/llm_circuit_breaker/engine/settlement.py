@@ -79,9 +79,10 @@ class Settlement:
         line = _line(ticket, bill, now)
         also = self._notes(ticket, bill, line)
         lapsed = journal.book.state.lapsed.get(hold.id)
-        if lapsed is None:
+        if lapsed is None or lapsed.account != journal.account:
             self.write(line, also)
         elif bill.cost > lapsed.spend.cost:
+            # This ledger has the estimate already, and its lines must add up.
             line.id, line.cost_usd = f"{hold.id}-rest", to_usd(bill.cost - lapsed.spend.cost)
             self.write(line, [Released(hold.id), *also])
         else:

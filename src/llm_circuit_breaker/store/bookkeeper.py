@@ -95,6 +95,7 @@ class Bookkeeper:
         try:
             self._ledger.path.parent.mkdir(parents=True, exist_ok=True)
             while self.unwritten:
+                self.unwritten[0].written = self._journal.now()
                 self._ledger.append(self.unwritten[0], Position())
                 self.unwritten.popleft()
             self._problems.resolve("ledger", f"The ledger {self._ledger.path} is being written again.")

@@ -38,6 +38,7 @@ class Journal:
         self.healthy = False
         self.found_empty = False
         self.owes = False  # the book has changes that the store lacks
+        self.interruptions = 0  # after one, the store may show holds and leases that are out of date
         self._stored_at_outage = 0
 
     def open(self, known: State | None = None, stored_records: int = 0) -> None:
@@ -88,6 +89,7 @@ class Journal:
 
     def reconnect(self) -> None:
         """Load the store afresh and give it whatever only this process knows."""
+        self.interruptions += 1
         try:
             self._connect()
         except ConfigError as error:
@@ -114,6 +116,7 @@ class Journal:
         self.book, self.healthy, self.owes = book, True, False
         self._problems.resolve("store", f"The store {self.store.description} is back.")
         if lost:
+            self.interruptions += 1
             self._problems.report(
                 "store lost",
                 f"The store {self.store.description} was lost, damaged or rolled back, and was restored from "

@@ -137,7 +137,8 @@ class Ledger:
             spans = [(start, sys.maxsize), (Position(inode=end.inode), end.offset)]
         with suppress(OSError, ConfigError):
             for first, until in spans:
-                ledger = self if self.find(first) == first else self.rotated(first)
+                here = self.find(first)
+                ledger = self if here == first else self.rotated(first) or (here and self)
                 for batch in ledger.read(first, until) if ledger else ():
                     yield from (line.id for line in batch.lines if line.id)
 

@@ -25,6 +25,7 @@ class Line(Struct, omit_defaults=True, kw_only=True, gc=False):
     output_cap: int | None = None
     estimated: bool = False
     id: str | None = None  # the hold that this line settles
+    written: _Timestamp | None = None  # when, if that was later than `ts`
 
 
 class _BareLine(Struct):

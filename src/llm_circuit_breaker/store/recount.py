@@ -55,9 +55,9 @@ class Recount:
         tally.position, tally.unreadable, self.causes = Position(), [], {}
         tally.changed_at = min(tally.latest, self._now)
         for spend in self._read_on(tally):
-            if spend.hold_id in self._open or spend.at > tally.latest:
+            if spend.hold_id in self._open or spend.written > tally.latest:
                 self._add(later, spend)
-            elif spend.at > tally.inherited_until:
+            elif spend.written > tally.inherited_until:
                 earlier.add(spend, self._windows_from)
         tally.raise_to(earlier)
         tally.absorb(later)
@@ -85,7 +85,7 @@ class Recount:
 
     def _may_be_counted(self, spend: Spend) -> bool:
         """As when a file that had gone is put back."""
-        return spend.at <= self._known.changed_at and spend.hold_id not in self._open
+        return spend.written <= self._known.changed_at and spend.hold_id not in self._open
 
     def _add(self, tally: Tally, spend: Spend) -> None:
         tally.add(spend, self._windows_from)
@@ -100,4 +100,4 @@ class Recount:
 
 
 def spend_of(line: Line) -> Spend:
-    return Spend(line.ts, to_nanos(line.cost_usd), line.run, line.id, line.estimated)
+    return Spend(line.ts, to_nanos(line.cost_usd), line.run, line.id, line.estimated, line.written or line.ts)

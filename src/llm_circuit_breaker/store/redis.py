@@ -1,5 +1,6 @@
 """The store for several machines: a Redis or Valkey stream, with a snapshot beside it."""
 
+import secrets
 import time
 from contextlib import suppress
 from hashlib import sha1
@@ -43,7 +44,8 @@ class _Script:
         self.sha = sha1(self.source.encode(), usedforsecurity=False).hexdigest()
 
 
-# A snapshot whose log is gone is still true as far as it goes, so a new log starts from it.
+# A snapshot whose log is gone is still true as far as it goes, so a new log starts from it. Its first id
+# is partly random, so that no place in an earlier log exists in it.
 _LOAD = _Script("""
 local saved = redis.pcall('HMGET', KEYS[2], 'version', 'place', 'state')
 local version = tonumber(saved[1])
@@ -53,12 +55,14 @@ if reply then return {version, saved[3], reply, 0} end
 local damaged = redis.call('EXISTS', KEYS[1], KEYS[2])
 if not version then redis.call('DEL', KEYS[2]) end
 redis.call('DEL', KEYS[1])
-local place = redis.call('XADD', KEYS[1], '*', 'r', '')
+local now = redis.call('TIME')
+local first = string.format('%.0f-%s', now[1] * 1000 + math.floor(now[2] / 1000), ARGV[2])
+local place = redis.call('XADD', KEYS[1], first, 'r', '')
 redis.call('HSET', KEYS[2], 'version', ARGV[1], 'place', place)
 return {tonumber(ARGV[1]), version and saved[3] or false, read(place), damaged}
 """)
 _EXCHANGE = _Script("""
-local reply = redis.pcall('HEXISTS', KEYS[2], 'place') == 1 and read(ARGV[1])
+local reply = redis.pcall('HGET', KEYS[2], 'version') == ARGV[3] and read(ARGV[1])
 if reply and ARGV[2] ~= '' then reply[3] = redis.call('XADD', KEYS[1], '*', 'r', ARGV[2]) end
 return reply
 """)
@@ -92,7 +96,7 @@ class RedisStore:
     def load(self) -> tuple[bytes | None, list[bytes]]:
         sent = time.time()
         try:
-            version, snapshot, reply, damaged = self._run(_LOAD, FORMAT_VERSION)
+            version, snapshot, reply, damaged = self._run(_LOAD, FORMAT_VERSION, secrets.randbits(48))
         except _Refused as error:
             raise ConfigError(
                 f"The store {self.description} refused the user name or password in `store_url` ({error})"
@@ -105,7 +109,7 @@ class RedisStore:
         if self._place is None:
             raise LostPlace
         sent = time.time()
-        return self._records(self._run(_EXCHANGE, self._place, record or b""), sent)
+        return self._records(self._run(_EXCHANGE, self._place, record or b"", FORMAT_VERSION), sent)
 
     def compact(self, snapshot: bytes) -> None:
         assert self._place is not None

@@ -115,9 +115,8 @@ class SqliteStore:
 
     def _opening_lock(self) -> FileLock:
         """Whoever may write in the folder may take it."""
-        folder = os.path.dirname(self._path)
-        os.makedirs(folder, exist_ok=True)
-        return FileLock(f"{self._path}-lock", BUSY_SECONDS, mode=stat.S_IMODE(os.stat(folder).st_mode) & 0o666)
+        mode = stat.S_IMODE(os.stat(os.path.dirname(self._path)).st_mode) & 0o666 | 0o600
+        return FileLock(f"{self._path}-lock", BUSY_SECONDS, mode=mode)
 
     def _connect(self, options: str) -> sqlite3.Connection:
         uri = f"file:{quote(os.fsencode(self._path))}?{options}"
