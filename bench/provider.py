@@ -18,7 +18,7 @@ _PROTOCOLS = (("/messages", "messages"), ("/responses", "responses"), ("enerateC
 
 @cache
 def _events(protocol: str, count: int) -> list[bytes]:
-    return EVENTS[protocol](Answer("word " * (count - 1) + "end", 20, count), MODELS[protocol])
+    return EVENTS[protocol](Answer(" ".join(f"w{n % 1000}" for n in range(count)), 20, count), MODELS[protocol])
 
 
 @cache
