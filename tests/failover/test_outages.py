@@ -16,6 +16,8 @@ from tests.support.replies import Answer, sse
 
 FAULTS = {
     "hanging": (lambda _: asyncio.sleep(3600), "down"),
+    "hanging after its headers": (lambda seen: Raw([3600], *([] if seen.streamed else ["application/json"])), "down"),
+    "only keeping alive": (lambda _: Raw([b": wait\n\n", 0.05] * 10_000), "down"),
     "refusing connections": (None, "down"),
     "429": (lambda _: error(429, type="rate_limit_error"), "rate-limited"),
     "529": (lambda _: error(529, type="overloaded_error"), "overloaded"),

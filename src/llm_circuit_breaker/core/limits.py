@@ -48,7 +48,7 @@ class Calendar:
 
     def __init__(self, timezone: str | None) -> None:
         self._zone = None if timezone is None else ZoneInfo(timezone)
-        self._day: Period = (0.0, 0.0)
+        self._day = self._month = (0.0, 0.0)
 
     def local(self, at: float) -> datetime:
         return datetime.fromtimestamp(at, self._zone)
@@ -61,8 +61,11 @@ class Calendar:
         return day
 
     def month(self, at: float) -> Period:
-        start = self._midnight(at).replace(day=1)
-        return start.timestamp(), (start + timedelta(days=32)).replace(day=1).timestamp()
+        month = self._month
+        if not month[0] <= at < month[1]:
+            start = self._midnight(at).replace(day=1)
+            month = self._month = (start.timestamp(), (start + timedelta(days=32)).replace(day=1).timestamp())
+        return month
 
     def _midnight(self, at: float) -> datetime:
         return self.local(at).replace(hour=0, minute=0, second=0, microsecond=0, fold=0)

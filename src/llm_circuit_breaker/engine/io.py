@@ -55,6 +55,7 @@ class Reply(Struct):
     headers: Headers
     first: bytes = b""
     rest: Body | None = None  # whoever receives a reply closes this
+    arrived: bool = False  # some of `rest` is known to have come with the headers
 
     async def whole(self, limit: int) -> bytes:
         """Read to the end, and keep it all in `first`."""
@@ -92,7 +93,7 @@ class Io(ABC):
 
     @abstractmethod
     def deadline(self, seconds: float | None) -> AbstractAsyncContextManager[object]:
-        """Raises TimeoutError. Where a wait can't be interrupted, `Outbound.patience` does this job."""
+        """Raises TimeoutError. A blocking wait for headers is bounded by `Outbound.patience` instead."""
 
     @abstractmethod
     async def run(self, method: Callable[[*_Args], _T], *args: *_Args) -> _T:

@@ -59,7 +59,7 @@ _VERSION = re.compile(r"/v\d+[a-z0-9]*(?=/|$)")
 _OWN_ROOTS = ("/api/", "/beta/")
 
 
-class Provider(Struct, frozen=True):
+class Provider(Struct, frozen=True, cache_hash=True):
     name: str
     origin: str
     root: str  # the path before the version

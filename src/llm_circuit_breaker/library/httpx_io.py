@@ -4,12 +4,14 @@ import asyncio
 import contextvars
 import inspect
 import os
+import socket
 import ssl
 import threading
+import time
 from abc import abstractmethod
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cache, partial
 from typing import Any, TypeVar, TypeVarTuple
 
@@ -133,6 +135,7 @@ class BlockingIo(HttpxIo):
     def __init__(self, engine: Engine, connections: Connections, timeouts: dict[str, Any] | None = None) -> None:
         super().__init__(engine, connections, timeouts)
         self._woken = threading.Event()
+        self._due: float | None = None
 
     async def send(self, request: Outbound) -> Reply:
         outgoing = self._request(request)
@@ -142,8 +145,29 @@ class BlockingIo(HttpxIo):
         reply.rest = _BlockingBody(self, response)
         return reply
 
-    def deadline(self, seconds: float | None) -> AbstractAsyncContextManager[object]:
-        return nullcontext()
+    @asynccontextmanager
+    async def deadline(self, seconds: float | None) -> AsyncIterator[None]:
+        self._due = None if seconds is None else time.monotonic() + seconds
+        try:
+            yield
+        finally:
+            self._due = None
+
+    @contextmanager
+    def reading(self, response: httpx2.Response) -> Iterator[None]:
+        """httpx2 fixes a body's time-out at its first read, so a deadline is kept by shutting the socket."""
+        if (due := self._due) is None:
+            yield
+            return
+        timer = threading.Timer(due - time.monotonic(), _hang_up, [response])
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            if time.monotonic() >= due:
+                raise TimeoutError from None
 
     async def run(self, method: Callable[[*_Args], _T], *args: *_Args) -> _T:
         return method(*args)
@@ -177,15 +201,21 @@ class AsyncHttpxIo(HttpxIo, AsyncIo):
         return await result if inspect.isawaitable(result) else result
 
 
+def _hang_up(response: httpx2.Response) -> None:
+    with suppress(OSError):
+        response.extensions["network_stream"].get_extra_info("socket").shutdown(socket.SHUT_RDWR)
+
+
 class _BlockingBody:
     done = False
 
-    def __init__(self, io: HttpxIo, response: httpx2.Response) -> None:
+    def __init__(self, io: BlockingIo, response: httpx2.Response) -> None:
         assert isinstance(response.stream, httpx2.SyncByteStream)
+        self._response = response
         self._io, self._stream, self._chunks = io, response.stream, filter(None, response.stream)
 
     async def read(self) -> bytes:
-        with self._io.mapping_errors():
+        with self._io.reading(self._response), self._io.mapping_errors():
             return next(self._chunks, b"")
 
     async def close(self) -> None:

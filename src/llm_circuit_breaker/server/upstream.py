@@ -53,7 +53,8 @@ class AiohttpIo(AsyncIo):
             raise NotSent("the request is not valid HTTP") from None
         except (aiohttp.ClientError, OSError):
             raise Broken("the connection broke") from None
-        return Reply(response.status, CIMultiDict(response.headers), rest=_Body(response))
+        arrived = response.content.total_bytes > 0
+        return Reply(response.status, CIMultiDict(response.headers), rest=_Body(response), arrived=arrived)
 
 
 class _Body:

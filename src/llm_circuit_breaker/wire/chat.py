@@ -3,14 +3,14 @@
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import UNSET, Raw, Struct
 
 from ..core.steps import ToolCall
 from .attachments import Scanner
 from .history import Turn, arguments_of, prompt_digest, text_of, trail_of
 from .openai_usage import reported_cost, usage_of
 from .protocol import SEARCH, Conversational, Facts, Prompt, Reading, Said, messages_in, tools_in
-from .values import NULL, Json, as_count, as_dict, as_text, decode_fields, dicts, parse
+from .values import NULL, Json, as_count, as_dict, as_text, decode_fields, dicts, parse, with_fields
 
 
 class _Request(Struct):
@@ -22,7 +22,7 @@ class _Request(Struct):
     seed: Raw = NULL
     prompt_cache_options: Raw = NULL
     stream: Any = None
-    stream_options: Any = None
+    stream_options: Any = UNSET
     max_tokens: Any = None
     max_completion_tokens: Any = None
     n: Any = None
@@ -77,7 +77,8 @@ class Chat(Conversational):
         facts.variant = as_text(request.service_tier) or None
         facts.audio |= request.audio is not None
         facts.long_cache |= b'"12h"' in bytes(request.prompt_cache_options)
-        facts.hides_usage = facts.stream and as_dict(request.stream_options).get("include_usage") is not True
+        if facts.stream and as_dict(request.stream_options).get("include_usage") is not True:
+            facts.hides_usage, facts.lacks_options = True, request.stream_options is UNSET
         setting = (model.encode(), request.prompt, request.tools, request.temperature, request.seed)
         facts.trail = trail_of(messages, turn_of, prompt_digest(messages, *setting))
         return facts
@@ -105,9 +106,11 @@ class Chat(Conversational):
         named = [name for name in self.cap_fields if as_count(parse(fields.get(name, NULL)))]
         return dict.fromkeys(named or [field], cap)
 
-    def asking_for_usage(self, body: bytes) -> Json:
+    def asking_for_usage(self, body: bytes, facts: Facts) -> bytes:
+        if facts.lacks_options:  # the usual case, which needs no second pass over a long history
+            return b"".join((memoryview(body)[: body.rindex(b"}")], b',"stream_options":{"include_usage":true}}'))
         options = as_dict(parse(decode_fields(body).get("stream_options", NULL)))
-        return {"stream_options": {**options, "include_usage": True}}
+        return with_fields(body, {"stream_options": {**options, "include_usage": True}})
 
     def compose(self, prompt: Prompt, model: str, *, stream: bool, cap_field: str) -> tuple[str, Json]:
         turns = [("system", prompt.system), *prompt.messages] if prompt.system else prompt.messages

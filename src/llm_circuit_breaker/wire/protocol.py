@@ -55,6 +55,7 @@ class Facts(Struct, gc=False):
     keeps_key: bool = False  # the next request will continue under the same key
     background: bool = False
     hides_usage: bool = False  # a stream that reports usage only if asked
+    lacks_options: bool = False  # it has no `stream_options` at all
     trail: Trail | None = None
 
     def measure(self, size: int, extras: Extras) -> None:

@@ -91,7 +91,7 @@ class DirectLeg(Leg[Reply]):
 
     def _outbound(self, ticket: Ticket, patience: float | None) -> Outbound:
         request, style = self.request, self._style
-        changes: Json = CHAT.asking_for_usage(request.plain) if self._asks_usage else {}
+        changes: Json = {}
         if (cap := self._our_cap(ticket)) is not None:
             if style is not None and style.ceiling is not None and style.ceiling < cap:
                 ticket.cap = cap = style.ceiling
@@ -99,11 +99,14 @@ class DirectLeg(Leg[Reply]):
                 changes |= dict.fromkeys(request.protocol.cap_fields) | {style.field: cap}
             elif ticket.cap is not None:
                 changes |= request.protocol.capped(request.plain, cap, self._first_style().field)
-        if not changes:
+        if not changes and not self._asks_usage:
             return Outbound("POST", request.url, request.headers, request.body, patience)
+        body = with_fields(request.plain, changes) if changes else request.plain
+        if self._asks_usage:
+            body = CHAT.asking_for_usage(body, request.facts)
         headers = request.headers.copy()
         headers.popall("content-encoding", None)
-        return Outbound("POST", request.url, headers, with_fields(request.plain, changes), patience)
+        return Outbound("POST", request.url, headers, body, patience)
 
     def _our_cap(self, ticket: Ticket) -> int | None:
         """The cap, if it is ours to get right: we lowered it, or we chose the model."""
@@ -165,6 +168,8 @@ class DirectLeg(Leg[Reply]):
                 waits = may_fail and not request.facts.background
                 while waits and not (meter.opened or meter.error or body.done) and len(reply.first) < _LONGEST_OPENING:
                     reply.first += await body.read()
+                if reply.arrived and not reply.first:
+                    reply.first = await body.read()  # it can then leave in one write with the headers
             elif "json" in content_type and not request.facts.stream:
                 # DeepSeek keeps a queued call alive with blank lines, which the caller should get.
                 reply.first = await body.read()
