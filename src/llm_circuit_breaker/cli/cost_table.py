@@ -14,7 +14,7 @@ from .terminal import meter, new_console
 
 _LONG_READ = 16 << 20  # bytes
 _MOST_ROWS = 100
-_ROOM_FOR_TOKENS, _ROOM_FOR_SHARES = 76, 100  # columns
+_ROOM_FOR_ONE, _ROOM_FOR_BOTH = 76, 100  # the width that tokens and shares need
 
 
 @contextmanager
@@ -43,8 +43,8 @@ def print_table(summary: Summary, by: Grouping, since: str, now: float) -> None:
         console.print(f"No calls {period if since else 'yet'}: $0.00 spent.")
         return
     rows = _rows(summary.grouped(by, since), by)
-    with_tokens = console.width >= _ROOM_FOR_TOKENS and total.input_tokens + total.output_tokens > 0
-    with_shares = console.width >= _ROOM_FOR_SHARES or not with_tokens
+    with_tokens = console.width >= _ROOM_FOR_ONE and total.input_tokens + total.output_tokens > 0
+    with_shares = console.width >= (_ROOM_FOR_BOTH if with_tokens else _ROOM_FOR_ONE)
 
     def figures(sums: Sums) -> list[str]:
         tokens = [f"{sums.input_tokens:,}", f"{sums.output_tokens:,}"] if with_tokens else []
