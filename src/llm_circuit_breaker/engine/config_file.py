@@ -1,6 +1,7 @@
 """Reading the YAML config as people save it. Nothing doubtful may switch a limit off."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,12 @@ from msgspec.structs import replace
 
 from ..core.errors import ConfigError
 from ..core.limits import ALL_OFF
+from ..core.names import clean_name
 from .config import Config, default_config_path, validated
 from .providers import Providers
 
 CONFIG_VARIABLE = "LLM_CB_CONFIG"
+DEFAULTS_VARIABLE = "LLM_CB_DEFAULTS"  # YAML for what the file leaves out, as a deployment's addresses
 MAX_CONFIG_BYTES = 1 << 20
 
 # As in RunawayKillSwitch's files, 0 here asks for the default.
@@ -35,15 +38,27 @@ _MAY_BE_EMPTY = frozenset(
 
 
 class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        if getattr(event, "tag", None) is not None:
+            raise ConfigError(f"line {event.start_mark.line + 1}: put a value that starts with ! in quotes")
+        return super().compose_node(parent, index)
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        """Keys are checked as they were typed, before any `<<` adds more."""
+        node, seen = super().compose_mapping_node(anchor), set()
         for key, value in node.value:
-            name, place = str(key.value)[:80], f"line {key.start_mark.line + 1}"
+            name, place = key.value, f"line {key.start_mark.line + 1}"
+            if not isinstance(name, str):
+                raise ConfigError(f"{place}: a key must be a plain name")
             if name in seen:
-                raise ConfigError(f"{place}: the key `{name}` is repeated")
+                raise ConfigError(f"{place}: the key `{clean_name(name)}` is repeated")
             seen.add(name)
             if name in ALL_OFF and value.tag.endswith(":null") and not value.value:
                 raise ConfigError(f"{place}: `{name}` has no value. Write a number, or null to turn it off")
+        return node
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)
         return {key: value for key, value in mapping.items() if value is not None or key not in _MAY_BE_EMPTY}
 
@@ -56,6 +71,7 @@ class _Loader(yaml.SafeLoader):
             return str(node.value)
 
 
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)  # a name may look like a date
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
 _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_decimal)
 
@@ -69,43 +85,62 @@ def config_path_for(chosen: str | os.PathLike[str] | None) -> Path | None:
 
 
 def load_config(path: Path | None) -> Config:
-    if path is None:
-        return Config()
-    config = validated(_without_zeros(_read_yaml(path)), Config, str(path))
+    data = {} if path is None else _without_zeros(_parse(_read(path), str(path)))
+    if defaults := os.environ.get(DEFAULTS_VARIABLE):
+        beneath = _without_zeros(_parse(os.fsencode(defaults), DEFAULTS_VARIABLE))
+        validated(beneath, Config, DEFAULTS_VARIABLE)
+        data = _layered(beneath, data)
+    source = str(path or DEFAULTS_VARIABLE)
+    config = validated(data, Config, source)
     try:
         Providers(config)
     except ConfigError as error:
-        raise ConfigError(f"{path}: {error}") from None
-    if config.ledger_path:
+        raise ConfigError(f"{source}: {error}") from None
+    if config.ledger_path and path is not None:
         # Relative to the file, so that every command finds the same ledger from any folder.
         config = replace(config, ledger_path=str(path.parent / Path(config.ledger_path).expanduser()))
     return config
 
 
-def _read_yaml(path: Path) -> Any:
+def _read(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_CONFIG_BYTES + 1)
-        if len(content) > MAX_CONFIG_BYTES:
-            raise ConfigError("a config may be 1 MB at most")
-        data = yaml.load(content, _Loader)
     except OSError as error:
         raise ConfigError(f"The config {path} can't be read: {error.strerror}") from None
+    if len(content) > MAX_CONFIG_BYTES:
+        raise ConfigError(f"{path}: a config may be 1 MB at most")
+    return content
+
+
+def _parse(content: bytes, source: str) -> Any:
+    try:
+        data = yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
         # Not str(error): it quotes the line, which may hold a secret.
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        raise ConfigError(f"{path}: line {line} is not valid YAML: {error.problem}") from None
+        cause = "indent with spaces, not tabs" if "'\\t'" in str(error.problem) else error.problem
+        raise ConfigError(f"{source}: line {line} is not valid YAML: {cause}") from None
     except yaml.reader.ReaderError as error:
-        raise ConfigError(f"{path}: not plain text at byte {error.position}. Save it as UTF-8") from None
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{path}: {error}") from None
+        raise ConfigError(f"{source}: not plain text at byte {error.position}. Save it as UTF-8") from None
+    except RecursionError:
+        raise ConfigError(f"{source}: it is nested too deeply") from None
+    except ValueError as error:
+        raise ConfigError(f"{source}: {error}") from None
     return {} if data is None else data
+
+
+def _layered(beneath: Any, above: Any) -> Any:
+    if isinstance(beneath, dict) and isinstance(above, dict):
+        return beneath | {key: _layered(beneath.get(key), value) for key, value in above.items()}
+    return above
 
 
 def _without_zeros(data: Any) -> Any:
     for section, keys in _ZERO_IS_DEFAULT.items():
         if isinstance(data, dict) and isinstance(data.get(section), dict):
             for key in keys:
-                if data[section].get(key) in (0, "0") and data[section][key] is not False:
+                value = data[section].get(key)
+                if isinstance(value, int | float | str) and re.fullmatch(r"0+(\.0*)?", str(value)):
                     del data[section][key]
     return data

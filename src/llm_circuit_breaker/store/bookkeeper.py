@@ -65,7 +65,7 @@ class Bookkeeper:
         return False
 
     def catch_up(self) -> None:
-        journal = self._journal
+        journal, recounted = self._journal, False
         while (until := self._ledger.size_unless_at(self._position())) is not None:
             journal.sync()
             position = self._position()
@@ -76,8 +76,9 @@ class Bookkeeper:
             event = recount.of_changed_file() if size is None else recount.of_new_lines()
             if event is not None and journal.commit([event]):
                 self._report_reading(recount.causes, changed=size is None)
-                if size is not None:
+                if size is not None or recounted:
                     return
+                recounted = True  # `until` may have been the old file's size
             elif event is None and until > position.offset:
                 return  # the last line is unfinished
 
