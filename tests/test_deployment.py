@@ -43,7 +43,7 @@ def test_a_config_that_knows_nothing_of_compose_reaches_redis_and_the_hosts_olla
     config = load_config(path)
     ollama = Providers(config).by_name["ollama"]
     assert (config.store_url, config.trusted_network) == ("redis://state-db:6379", True)
-    assert ("host.docker.internal" in ollama.root, ollama.local) == (True, True)
+    assert ("host.docker.internal" in ollama.origin, ollama.local) == (True, True)
 
 
 def test_the_services_start_pass_the_health_check_and_reset(services, tmp_path, cleanup):

@@ -64,6 +64,7 @@ def test_a_doubtful_limit_is_an_error_that_names_it(load, key, value):
         ("limits:\n  <<: {daily_limit_usd: 5, daily_limit_usd: 9}", "is repeated"),
         ("limits:\n\tdaily_limit_usd: 5", "line 2 .*not tabs"),
         ("limits: {}\n---\nlimits: {}", "line 2"),
+        ("limits:\n  daily_limit_usd:\xa05\n  max_stale_steps: 3", "line 2 has a no-break space"),
         ("? [a, b]\n: 1", "plain name"),
         ("limits: !!python/object:os.system {}", "line 1"),
         ("limits: !!int [1]", "line 1"),

@@ -118,9 +118,7 @@ def _parse(content: bytes, source: str) -> Any:
         data = yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
         # Not str(error): it quotes the line, which may hold a secret.
-        line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        cause = "indent with spaces, not tabs" if "'\\t'" in str(error.problem) else error.problem
-        raise ConfigError(f"{source}: line {line} is not valid YAML: {cause}") from None
+        raise ConfigError(f"{source}: {_explained(error, content)}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"{source}: not plain text at byte {error.position}. Save it as UTF-8") from None
     except RecursionError:
@@ -128,6 +126,14 @@ def _parse(content: bytes, source: str) -> Any:
     except ValueError as error:
         raise ConfigError(f"{source}: {error}") from None
     return {} if data is None else data
+
+
+def _explained(error: yaml.MarkedYAMLError, content: bytes) -> str:
+    if pasted := re.search(rb"(?m)(^ *|:)\xc2\xa0", content):
+        line = content.count(b"\n", 0, pasted.end()) + 1
+        return f"line {line} has a no-break space, as text copied from a web page may. Type a plain space"
+    cause = "indent with spaces, not tabs" if "'\\t'" in str(error.problem) else error.problem
+    return f"line {error.problem_mark.line + 1 if error.problem_mark else '?'} is not valid YAML: {cause}"
 
 
 def _layered(beneath: Any, above: Any) -> Any:
