@@ -277,5 +277,5 @@ def test_a_call_reads_no_more_at_a_million_lines_than_at_none(new_breaker, tmp_p
                 breaker.complete("", "Hi")
             read[path] = sum(bytes_read)
             assert len(encode(breaker._engine.book.state)) < 1000
-    assert read[big] == read[small] == 50 * 64
+    assert read[big] == read[small] == 0
     assert len(ledger_lines(small)) == 51

@@ -43,6 +43,7 @@ class Ledger:
         )
         self._last_reread: tuple[Position, int, bool] | None = None
         self._next_reread = 0.0
+        self._last_written, self._last_tail = (0, -1, 0), b""  # saves reading back our own line
 
     def beside(self, suffix: str) -> Path:
         return self.path.with_name(self.path.name + suffix)
@@ -54,8 +55,10 @@ class Ledger:
             file = os.open(self._name, _APPEND, 0o666)
             try:
                 status = os.fstat(file)
-                os.lseek(file, max(status.st_size - _CHECKED_BYTES, 0), os.SEEK_SET)
-                tail = os.read(file, min(status.st_size, _CHECKED_BYTES))
+                tail = self._last_tail
+                if (status.st_ino, status.st_size, status.st_mtime_ns) != self._last_written:
+                    os.lseek(file, max(status.st_size - _CHECKED_BYTES, 0), os.SEEK_SET)
+                    tail = os.read(file, min(status.st_size, _CHECKED_BYTES))
                 if tail and not tail.endswith(b"\n"):
                     data = b"\n" + data  # leave a torn line on a line of its own
                 # A line that lacks only its newline counts, so it must not be written again.
@@ -67,8 +70,9 @@ class Ledger:
         inode, end = status.st_ino & _INODE_MASK, known.offset + len(data)
         if status.st_size != known.offset or after.st_size != end or not _continues(known, inode, tail):
             return None
+        self._last_written, self._last_tail = (after.st_ino, end, after.st_mtime_ns), (tail + data)[-_CHECKED_BYTES:]
         lines, digest = known.lines + data.count(b"\n"), crc32(data, known.digest)
-        return Position(end, lines, inode, _checksum(tail + data), digest, after.st_mtime_ns)
+        return Position(end, lines, inode, _checksum(self._last_tail), digest, after.st_mtime_ns)
 
     def size_unless_at(self, known: Position) -> int | None:
         """None if the file is just as it was at `known`. Costs one system call."""
