@@ -19,7 +19,7 @@ from llm_circuit_breaker.store import redis as redis_store
 from tests.support.background import eventually
 from tests.support.engines import admit, kill, pass_time, settle, spend, total, warnings
 from tests.support.proxy import ledger_lines, ledger_total, run_cli
-from tests.support.redis_servers import RedisServer, tls_server
+from tests.support.redis_servers import RedisServer, redis_cluster, tls_server
 from tests.support.replies import Answer
 from tests.test_hard_cap import fire
 
@@ -408,3 +408,33 @@ def test_commands_fail_plainly_when_the_store_is_away(server, tmp_path, command)
         assert (result.returncode, result.stdout) == (2, "")
         assert "The store redis://" in result.stderr
         assert "Traceback" not in result.stderr
+
+
+def test_a_cluster_slot_may_move_and_its_node_may_fail(machine, tmp_path):
+    with redis_cluster(tmp_path) as nodes:
+        engines = [machine(name, store=node.url) for name, node in zip("abc", nodes, strict=True)]
+        for engine in engines:
+            spend(engine, 1)
+        (source,) = (node for node in nodes if node.client.dbsize())
+        target = next(node for node in nodes if node is not source)
+        slot = source.client.execute_command("CLUSTER", "KEYSLOT", LOG)
+        source_id, target_id = (node.client.execute_command("CLUSTER", "MYID") for node in (source, target))
+        target.client.execute_command("CLUSTER", "SETSLOT", slot, "IMPORTING", source_id)
+        source.client.execute_command("CLUSTER", "SETSLOT", slot, "MIGRATING", target_id)
+        source.client.migrate("127.0.0.1", target.port, [LOG, SNAPSHOT], 0, 5000)
+        spend(engines[0], 1)
+        for node in (target, *nodes):
+            node.client.execute_command("CLUSTER", "SETSLOT", slot, "NODE", target_id)
+        spend(engines[1], 1)
+
+        def all_agree_on(expected):
+            for engine in engines:
+                engine.tick()
+            return all(total(engine) == expected and healthy(engine) for engine in engines)
+
+        eventually(lambda: all_agree_on(5), 60)
+        target.kill()
+        spend(engines[2], 1)
+        assert not healthy(engines[2])
+        target.start()
+        eventually(lambda: all_agree_on(6), 60)

@@ -173,7 +173,7 @@ def run_script(body, folder):
 
 
 @posix_only
-@pytest.mark.parametrize("room", [0, 40])
+@pytest.mark.parametrize("room", [0, 40, 70])
 def test_a_full_disk_loses_no_answer_and_the_lines_follow_when_there_is_room(tmp_path, new_engine, room):
     (found, bought, status), log = run_script(
         f"""
@@ -194,7 +194,7 @@ def test_a_full_disk_loses_no_answer_and_the_lines_follow_when_there_is_room(tmp
     assert "can't be written" in log
     ledger = tmp_path / "llm_spend.jsonl"
     assert total(new_engine(ledger, clock=None)) == 2
-    assert sum(line.endswith("}") for line in ledger.read_text().splitlines()) == 8
+    assert [line["cost_usd"] for line in ledger_lines(ledger)] == [0.25] * 8
 
 
 @posix_only
@@ -283,3 +283,40 @@ def test_an_interrupt_between_the_store_and_the_book_leaves_them_in_step(new_eng
     assert admit(engine, 1).rule == "stop"
     engine.tick()
     assert (total(other), other.book.held) == (0, 0)
+
+
+@posix_only
+def test_processes_that_start_together_stay_exact_while_files_are_rotated_and_deleted(tmp_path, new_engine):
+    run_script(
+        """
+        import multiprocessing
+        def work(ready):
+            with LLMCircuitBreaker([Tier("own", call, estimate=lambda *_: 0.25)], total_limit_usd=1e6) as breaker:
+                for _ in range(10):
+                    ready.wait()
+                    assert outcomes(breaker, 40) == ["paid for"] * 40
+                ready.wait()
+                breaker.status()
+        fork = multiprocessing.get_context("fork")
+        ready = fork.Barrier(5, timeout=60)
+        workers = [fork.Process(target=work, args=(ready,)) for _ in range(4)]
+        for worker in workers:
+            worker.start()
+        for number in range(10):
+            ready.wait()
+            time.sleep(0.003)
+            if number % 3 == 1:
+                os.rename("llm_spend.jsonl", f"rotated-{number}")
+            elif number % 3 == 2:
+                os.unlink("llm_spend.jsonl.db")
+        ready.wait()
+        for worker in workers:
+            worker.join()
+            assert worker.exitcode == 0
+        print("null")
+        """,
+        tmp_path,
+    )
+    engine = new_engine(tmp_path / "llm_spend.jsonl", clock=None)
+    assert (total(engine), engine.book.held) == (400, 0)
+    assert sum(map(ledger_total, [tmp_path / "llm_spend.jsonl", *tmp_path.glob("rotated-*")])) == 400

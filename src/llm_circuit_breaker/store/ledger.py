@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -50,7 +51,7 @@ class Ledger:
 
     def append(self, line: Line, known: Position) -> Position | None:
         """Write `line`. Returns the new position if the line directly follows `known`."""
-        data, written = encode_line(line) + b"\n", 0
+        data = encode_line(line) + b"\n"
         with self._append_lock:
             file = os.open(self._name, _APPEND, 0o666)
             try:
@@ -59,11 +60,9 @@ class Ledger:
                 if (status.st_ino, status.st_size, status.st_mtime_ns) != self._last_written:
                     os.lseek(file, max(status.st_size - _CHECKED_BYTES, 0), os.SEEK_SET)
                     tail = os.read(file, min(status.st_size, _CHECKED_BYTES))
-                if tail and not tail.endswith(b"\n"):
+                if tail.rstrip(b" ")[-1:] not in (b"\n", b""):
                     data = b"\n" + data  # leave a torn line on a line of its own
-                # A line that lacks only its newline counts, so it must not be written again.
-                while (written := written + os.write(file, data[written:])) < len(data) - 1:
-                    pass  # the next write raises the reason, such as a full disk
+                self._write(file, data)
                 after = os.fstat(file)
             finally:
                 os.close(file)
@@ -154,6 +153,19 @@ class Ledger:
                 return parse_block(file.read(), 0)[0][-count:]
         except OSError:
             return []
+
+    def _write(self, file: int, data: bytes) -> None:
+        written = 0
+        try:
+            # A line that lacks only its newline counts, so it must not be written again.
+            while written < len(data) - 1:
+                written += os.write(file, data[written:])
+        except OSError:
+            # On a full disk, blank out the part that fitted. Truncating could take another process's line.
+            with suppress(OSError), open(self._name, "r+b") as in_place:
+                in_place.seek(os.lseek(file, 0, os.SEEK_CUR) - written)
+                in_place.write(re.sub(rb".", b" ", data[:written]))
+            raise
 
     def _edited_in_place(self, known: Position, modified: int) -> bool:
         """For a file of the right size whose time has changed."""
