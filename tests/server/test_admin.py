@@ -1,5 +1,6 @@
 import random
 import threading
+from contextlib import closing
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -9,6 +10,7 @@ from llm_circuit_breaker.store.ledger import Ledger
 from tests.support.background import eventually
 from tests.support.ledgers import append_lines
 from tests.support.provider import error
+from tests.support.redis_servers import RedisServer
 from tests.support.replies import Answer
 
 
@@ -120,6 +122,23 @@ def test_a_long_read_holds_up_neither_the_page_nor_calls(start_proxy, ledger, cl
     assert get(proxy, "/api/dashboard").json()["status"]["spend_total"] == 2000.03
     go_on.set()
     assert page(proxy)["reading"] is None
+
+
+@pytest.mark.integration
+def test_with_redis_the_chart_is_shared_and_an_outage_shows(start_proxy, cleanup, tmp_path, clock):
+    redis = cleanup.enter_context(closing(RedisServer(tmp_path)))
+    here, there = (start_proxy(clock=clock, ledger=tmp_path / name, store_url=redis.url) for name in "ab")
+    clock.advance(1)
+    for proxy in (here, there, there):
+        proxy.ask()
+    for span in ("hour", "day", "month"):
+        assert sum(get(here, f"/api/dashboard?span={span}").json()["chart"]["usd"]) == 0.09
+    breakdowns = eventually(lambda: get(here, "/api/dashboard").json()["breakdowns"])
+    assert [row["usd"] for row in breakdowns["all"]["tier"]] == [0.03]
+    redis.kill()
+    assert "is not available" in get(here, "/api/dashboard").json()["warnings"][0]
+    assert "other processes will follow only" in here.http.post(f"{here.admin_url}/api/stop").json()["message"]
+    assert here.ask().status_code == 402
 
 
 def test_metrics(start_proxy, clock):
