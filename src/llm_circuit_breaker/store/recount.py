@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from copy import deepcopy
+from itertools import chain
 
 from ..core.book import MAX_UNREADABLE, Book
 from ..core.events import Booked, Recounted
@@ -40,7 +41,7 @@ class Recount:
                 return Booked(self._account, start, batch.end, spends, list(self.causes))
         else:
             tally = deepcopy(self._known)
-            for spend in self._read_on(tally):
+            for spend in self._read_on(tally, self._until):
                 if self._may_be_counted(spend):
                     break
                 self._add(tally, spend)
@@ -54,7 +55,11 @@ class Recount:
         self._finish_rotated_file(tally)
         tally.position, tally.unreadable, self.causes = Position(), [], {}
         tally.changed_at = min(tally.latest, self._now)
-        for spend in self._read_on(tally):
+        # In a copy of the old file, a line is counted even if a merge has brought its hold back.
+        copied = self._known.position.offset if self._ledger.find(self._known.position) else 0
+        for spend in chain(self._read_on(tally, min(copied, self._until)), self._read_on(tally, self._until)):
+            if tally.position.offset <= copied and spend.written <= tally.latest:
+                self._close(spend)
             if spend.hold_id in self._open or spend.written > tally.latest:
                 self._add(later, spend)
             elif spend.written > tally.inherited_until:
@@ -73,8 +78,8 @@ class Recount:
                     newest.append(spend.hold_id)
         self._settled.extend(newest)
 
-    def _read_on(self, tally: Tally) -> Iterator[Spend]:
-        for batch in self._ledger.read(tally.position, self._until):
+    def _read_on(self, tally: Tally, until: int) -> Iterator[Spend]:
+        for batch in self._ledger.read(tally.position, until):
             tally.position = batch.end
             tally.unreadable = [*tally.unreadable, *batch.unreadable][:MAX_UNREADABLE]
             yield from self._spends(batch)
@@ -89,6 +94,9 @@ class Recount:
 
     def _add(self, tally: Tally, spend: Spend) -> None:
         tally.add(spend, self._windows_from)
+        self._close(spend)
+
+    def _close(self, spend: Spend) -> None:
         if spend.hold_id is not None and spend.hold_id in self._open:
             self._open.remove(spend.hold_id)
             self._settled.append(spend.hold_id)
