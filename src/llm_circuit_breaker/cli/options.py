@@ -1,5 +1,7 @@
 """Options that several commands share, and what they select."""
 
+import os
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -11,6 +13,7 @@ from msgspec.structs import replace
 from ..core.errors import ConfigError
 from ..engine.config import Config, FallbackTier, ledger_path_for
 from ..engine.config_file import config_path_for, load_config
+from ..engine.providers import provider_at
 
 if TYPE_CHECKING:
     from ..engine.engine import Engine
@@ -37,7 +40,24 @@ def chosen_config(path: Path | None, local: str | None = None) -> Config:
         return config
     if not local.strip():
         raise ConfigError("--local needs the name of an Ollama model, such as qwen3:8b")
-    return replace(config, fallback=(*config.fallback, FallbackTier("ollama", local.strip())))
+    address = None if "ollama" in config.routing.providers else _ollama_host()
+    return replace(config, fallback=(*config.fallback, FallbackTier("ollama", local.strip(), base_url=address)))
+
+
+def _ollama_host() -> str | None:
+    """As Ollama reads it: a URL, a host, a host and port, or `:PORT`."""
+    value = os.environ.get("OLLAMA_HOST", "").strip().strip("\"'")
+    if not value:
+        return None
+    if "://" not in value:
+        host, slash, path = value.partition("/")
+        host = f"[{host}]" if host.count(":") > 1 and "[" not in host else host
+        port = "" if re.search(r":[^:\]]*$", host) else ":11434"
+        value = f"http://{host}{port}{slash}{path}"
+    # An address to listen on is none to connect to.
+    value = re.sub(r"//(?:0\.0\.0\.0|\[::\]|)(?=[:/]|$)", "//127.0.0.1", value, count=1)
+    provider_at("ollama", value, key="OLLAMA_HOST")  # refuses what is no URL
+    return value
 
 
 def ledger_to_report(

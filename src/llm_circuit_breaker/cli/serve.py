@@ -1,18 +1,23 @@
 """`llm-cb serve`."""
 
-import asyncio
 import logging
+import os
 import signal
-from contextlib import suppress
+from contextlib import closing
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..engine.config import ledger_path_for
+from ..engine.config_file import config_path_for
+from ..store.problems import log
 from .options import ConfigOption, LedgerOption, LocalOption, chosen_config
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from ..server.service import Service
+    from .serving.reload import ConfigWatch
 
 
 def serve(
@@ -23,21 +28,44 @@ def serve(
     ledger: LedgerOption = None,
     local: LocalOption = None,
 ) -> None:
-    """Run the proxy and its dashboard."""
+    """Run the proxy and its dashboard. Changes to the config take effect while it runs."""
     from ..engine.engine import Engine
     from ..server.service import Service, run_loop
+    from .serving.log import ProxyLog
+    from .serving.reload import ConfigWatch
 
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S", level=logging.INFO, force=True)
+    watch = ConfigWatch(config, ledger, local)
     settings = chosen_config(config, local)
-    run_loop(_serve(Service(Engine(settings, ledger_path_for(settings, ledger)), host, port, admin_port)))
+    with closing(ProxyLog()) as proxy_log:
+        logging.basicConfig(format="%(message)s", handlers=[proxy_log], force=True)
+        log.setLevel(logging.INFO)  # ours alone: an HTTP client would log a webhook's secret URL
+        engine = Engine(settings, ledger_path_for(settings, ledger))
+        engine.on_line.append(proxy_log.add_call)
+        run_loop(_serve(Service(engine, host, port, admin_port), watch, config_path_for(config)))
 
 
-async def _serve(service: "Service") -> None:
-    stopping = asyncio.Event()
+async def _serve(service: "Service", watch: "ConfigWatch", config_path: "Path | None") -> None:
+    import asyncio
+
+    from ..server.service import load_prices_soon
+    from .serving.banner import banner
+
+    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+
+    def on_signal(signum: int) -> None:
+        if stopping.is_set():
+            service.engine.close()  # books the calls in flight
+            logging.shutdown()
+            os._exit(128 + signum)
+        stopping.set()
+
     for signum in (signal.SIGINT, signal.SIGTERM):
-        with suppress(NotImplementedError):  # Windows, where Ctrl-C cancels this task instead
-            asyncio.get_running_loop().add_signal_handler(signum, stopping.set)
+        signal.signal(signum, lambda signum, _: loop.call_soon_threadsafe(on_signal, signum))
     async with service:
-        print(f"Proxy      {service.url}\nDashboard  {service.admin_url}", flush=True)
-        print(f"Ledger     {service.engine.state.ledger.path}", flush=True)
+        print(banner(service, config_path), flush=True)
+        load_prices_soon()
+        watching = asyncio.create_task(watch.follow(service))
         await stopping.wait()
+        watching.cancel()
+        if service.engine.book.state.holds:
+            log.info("Stopping. Calls in flight get %g s; a second signal ends them now.", service.drain_seconds)

@@ -1,7 +1,6 @@
 """A running proxy with its admin port, from start to a clean stop."""
 
 import asyncio
-import logging
 import os
 import sys
 from collections.abc import Coroutine
@@ -11,12 +10,10 @@ from typing import Any, Self, TypeVar
 from aiohttp import web
 
 from ..core.errors import ConfigError
-from ..core.money import dollars, to_nanos
 from ..engine.config import Config
 from ..engine.engine import Engine
-from ..engine.notifier import Notifier
-from ..store.ledger import Line
-from ..store.problems import log
+from ..engine.notifier import Notifier, check_notifications
+from ..engine.price_list import snapshot
 from .access import Access
 from .admin import Admin
 from .proxy import Proxy
@@ -51,7 +48,6 @@ class Service:
             stack.callback(self._notifier.close)
             stack.callback(engine.close)
             engine.on_notice.append(self._notifier.send)
-            engine.on_line.append(_log_call)
             access = Access(engine.config, self._host)
             self.proxy = Proxy(engine, await stack.enter_async_context(open_session()), access, self._run)
             self.admin = Admin(engine, access, self._run)
@@ -59,9 +55,11 @@ class Service:
                 runner = web.AppRunner(self.admin.app, access_log=None, shutdown_timeout=1)
                 self.admin_url = await self._listen(stack, runner, admin_port, "--admin-port")
             server = web.Server(self.proxy.handle, handler_cancellation=True, auto_decompress=False, access_log=None)
-            # aiohttp waits this long twice: for handlers to finish, and for them to stop once told to.
+            self._server = server
+            # aiohttp waits this long twice over before it cancels a handler that is writing a reply.
             proxy_runner = web.ServerRunner(server, shutdown_timeout=self.drain_seconds / 2)
             self.url = await self._listen(stack, proxy_runner, port, "--port")
+            self.admin.proxy_url = self.url
             engine.keep_ticking()
             self._stack = stack.pop_all()
         return self
@@ -69,8 +67,14 @@ class Service:
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
 
+    @property
+    def requests(self) -> int:
+        """All that have reached the proxy's port."""
+        return self._server.requests_count
+
     def configure(self, config: Config) -> None:
         """Calls in flight are untouched. On ConfigError nothing has changed."""
+        check_notifications(config.notifications)
         access = Access(config, self._host)
         self.proxy.configure(config, access)
         self.admin.access, self._notifier.settings = access, config.notifications
@@ -104,15 +108,7 @@ def run_loop(main: Coroutine[Any, Any, _T]) -> _T:
     return uvloop.run(main)
 
 
-def _log_call(line: Line) -> None:
-    if not log.isEnabledFor(logging.INFO):
-        return
-    text = f"{line.tier}  {dollars(to_nanos(line.cost_usd))}{' (estimated)' if line.estimated else ''}"
-    if line.input_tokens is not None:
-        cached = f" ({line.cache_read_tokens:,} cached)" if line.cache_read_tokens else ""
-        text += f"  {line.input_tokens:,} in{cached}, {line.output_tokens:,} out"
-    if line.output_cap is not None:
-        text += f"  output capped at {line.output_cap:,}"
-    if line.run is not None:
-        text += f"  run {line.run}"
-    log.info("%s", text if line.reason is None else f"{text}  because {line.reason}")
+def load_prices_soon() -> None:
+    """Spares the first call a third of a second, and doesn't hold up a start or a command that ends at once."""
+    loop = asyncio.get_running_loop()
+    loop.call_later(0.1, loop.run_in_executor, None, snapshot)
