@@ -1,0 +1,1 @@
+"""The parts of `llm-cb run`. `session.py` puts them together."""
