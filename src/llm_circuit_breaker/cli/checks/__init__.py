@@ -1,0 +1,1 @@
+"""The checks of `llm-cb doctor`. None contacts a paid provider."""
