@@ -5,6 +5,7 @@ count for nothing. Each answered step leaves its streak under its own key; the n
 key in its history. Conversations therefore need no name, and reruns and branches stay apart.
 """
 
+from functools import lru_cache
 from itertools import islice
 
 from msgspec import Struct
@@ -25,6 +26,8 @@ _STEPS_SEARCHED = 16
 _MESSAGES_SEARCHED = 32
 _PRINT_SIZE = 4
 
+_scope_digest = lru_cache(maxsize=1024)(digest)
+
 
 class _Move(Struct, frozen=True):
     """All that a conversation did since its last answered request."""
@@ -41,7 +44,7 @@ class Observation:
     def __init__(self, memory: Memory, limits: Limits, caller: Caller, trail: Trail, now: float) -> None:
         self.trip: Trip | None = None
         self._limits, self._caller, self._trail, self._now = limits, caller, trail, now
-        self._scope = digest(caller.scope)
+        self._scope = _scope_digest(caller.scope)
         self._copy_key: int | None = None
         self._copies = 0
         self._continued: int | None = None
@@ -52,8 +55,8 @@ class Observation:
         if not watch_steps and limits.max_consecutive_identical_prompts is None:
             return
         # A counter under this key and a depth says how often an answer at that depth was taken up.
-        self._place = digest(self._scope, trail.opening)
-        move = self._newest_move(memory)
+        self._place = self._scope ^ trail.opening
+        move = self._newest_move(memory) if trail.depth > 1 or trail.continues is not None else None
         if move is not None and move.step.depth != trail.depth:
             self._continued = self._place ^ move.step.depth
         if limits.max_consecutive_identical_prompts is not None:
@@ -87,7 +90,7 @@ class Observation:
         trail = self._trail
         # A prompt whose answer was taken up starts its count again: that is a task rerun, not a retry.
         rounds = _count(memory, self._place ^ trail.depth)
-        self._copy_key = digest(self._scope, trail.prompt, rounds)
+        self._copy_key = self._scope ^ trail.prompt ^ rounds
         known = memory.counters.get(self._copy_key)
         if known is not None and self._now - known.at <= COPY_GAP:
             self._copies = known.count
@@ -113,7 +116,7 @@ class Observation:
                 action = Action(digest([a.digest for a in actions]), tools, all(a.waits for a in actions))
                 return _Move(newest, action, digest([each.outcome for each in unseen]), before)
             earlier = range(max(step.depth - _MESSAGES_SEARCHED, 0), step.depth)
-            if step.action is None or not any(self._place ^ depth in memory.counters for depth in earlier):
+            if step.action is None or memory.counters.keys().isdisjoint(map(self._place.__xor__, earlier)):
                 break
             unseen.append(step)
             actions.append(step.action)

@@ -53,4 +53,4 @@ def masked(text: str) -> bytes:
 
 
 def without_reminders(text: str) -> bytes:
-    return _REMINDER.sub(b"", text.encode(errors="replace")).strip()
+    return _REMINDER.sub(b"", text.encode("utf-8", "replace")).strip()

@@ -62,23 +62,19 @@ class Rates(Struct, frozen=True):
         read = min(usage.cache_read_tokens, usage.input_tokens)
         written = min(usage.cache_write_tokens, usage.input_tokens - read)
         fresh = usage.input_tokens - read - written
-        return round(
-            fresh * self.input
-            + read * self.cache_read
-            + written * self.cache_write
-            + usage.output_tokens * self.output
-            + min(usage.long_cache_write_tokens, written) * (self.long_cache_write - self.cache_write)
-            + min(usage.audio_input_tokens, fresh) * (self.audio_input - self.input)
-            + min(usage.image_input_tokens, fresh) * (self.image_input - self.input)
-            + min(usage.audio_cache_read_tokens, read) * (self.audio_cache_read - self.cache_read)
-            + min(usage.audio_output_tokens, usage.output_tokens) * (self.audio_output - self.output)
-            + min(usage.image_output_tokens, usage.output_tokens) * (self.image_output - self.output)
-            + usage.web_searches * self.web_search
-            + usage.file_searches * self.file_search
-            + usage.audio_seconds * self.audio_second
-            + usage.characters * self.character
-            + self.request
-        )
+        cost = fresh * self.input + read * self.cache_read + written * self.cache_write
+        cost += usage.output_tokens * self.output + self.request
+        if usage.long_cache_write_tokens:
+            cost += min(usage.long_cache_write_tokens, written) * (self.long_cache_write - self.cache_write)
+        if usage.audio_input_tokens or usage.audio_cache_read_tokens or usage.audio_output_tokens:
+            cost += min(usage.audio_input_tokens, fresh) * (self.audio_input - self.input)
+            cost += min(usage.audio_cache_read_tokens, read) * (self.audio_cache_read - self.cache_read)
+            cost += min(usage.audio_output_tokens, usage.output_tokens) * (self.audio_output - self.output)
+        if usage.image_input_tokens or usage.image_output_tokens:
+            cost += min(usage.image_input_tokens, fresh) * (self.image_input - self.input)
+            cost += min(usage.image_output_tokens, usage.output_tokens) * (self.image_output - self.output)
+        cost += usage.web_searches * self.web_search + usage.file_searches * self.file_search
+        return round(cost + usage.audio_seconds * self.audio_second + usage.characters * self.character)
 
 
 def tokens_in(size: int) -> int:

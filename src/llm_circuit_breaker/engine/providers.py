@@ -52,6 +52,7 @@ BUILT_IN = {
     "ollama": BuiltIn("http://localhost:11434", "OLLAMA_API_KEY"),
 }
 
+_KEY_SHAPES = tuple(shape for built_in in BUILT_IN.values() for shape in built_in.key_shapes)
 _RESERVED_NAMES = ("run", "v1", "v1beta", "v1alpha", "upload", "chat", "messages", "responses", "models")
 _ENDPOINT = re.compile(r"/(?:chat/completions|messages|responses|models(?:/[^/]*:\w+)?)$")
 _OLLAMA_ENDPOINT = re.compile(r"/api(?:/chat|/generate)?$")
@@ -126,6 +127,12 @@ def _joined(provider: Provider, path: str) -> str:
     return provider.api + path
 
 
+@lru_cache(maxsize=256)
+def _maker_of(model: str) -> str:
+    named = (name for name, built_in in BUILT_IN.items() if model.startswith(built_in.model_names))
+    return "openrouter" if "/" in model else next(named, "")
+
+
 class Target(Struct, frozen=True):
     """A model at a provider. A fallback brings its own key; the caller's never travels with it."""
 
@@ -183,13 +190,11 @@ class Providers:
 
     def guess(self, route: Route, key: str, model: str, *, from_anthropic_sdk: bool = False) -> Provider:
         """The provider of a request whose path names none. A key that shows its home goes there alone."""
-        for name, built_in in BUILT_IN.items():
-            if key.startswith(built_in.key_shapes):
-                return self.by_name[name]
+        if key.startswith(_KEY_SHAPES):
+            return self.by_name[next(name for name, each in BUILT_IN.items() if key.startswith(each.key_shapes))]
         if route.home is not None or from_anthropic_sdk:
             return self.by_name[route.home or "anthropic"]
-        named = (name for name, built_in in BUILT_IN.items() if model.startswith(built_in.model_names))
-        likely = self.by_name.get("openrouter" if "/" in model else next(named, ""), self.default)
+        likely = self.by_name.get(_maker_of(model), self.default)
         # A private gateway serves models of any name, and its key must not leave for a public provider.
         return self.default if likely.is_stock and not self.default.is_stock else likely
 

@@ -1,5 +1,6 @@
 """OpenAI Chat Completions, which most providers and every local server speak."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -20,7 +21,7 @@ class _Request(Struct):
     tools: Raw = NULL
     temperature: Raw = NULL
     seed: Raw = NULL
-    prompt_cache_options: Raw = NULL
+    prompt_cache_options: Any = None
     stream: Any = None
     stream_options: Any = UNSET
     max_tokens: Any = None
@@ -51,7 +52,7 @@ class _Reply(Struct):
 _decode_request = msgspec.json.Decoder(_Request).decode
 _decode_reply = msgspec.json.Decoder(_Reply).decode
 _scanner = Scanner(b'_url"', b'"file"', b'"input_audio"', b'"1h"')
-_SEARCHING_MODELS = ("-search", "compound", ":online", "sonar")
+_SEARCHING_MODEL = re.compile("-search|compound|:online|sonar")
 
 
 class Chat(Conversational):
@@ -68,15 +69,17 @@ class Chat(Conversational):
         if request.tools is not NULL:
             facts.allow_for(tools_in(request.tools))
         searches = request.web_search_options is not None or request.search_parameters or request.plugins
-        if searches or any(sign in model for sign in _SEARCHING_MODELS):
+        if searches or _SEARCHING_MODEL.search(model):
             facts.allow_for(SEARCH)
-        facts.choices = max(as_count(request.n), as_count(request.best_of), 1)
+        if request.n or request.best_of:
+            facts.choices = max(as_count(request.n), as_count(request.best_of), 1)
         if request.prompt is not NULL and isinstance(prompts := parse(request.prompt), list):
             facts.choices *= max(sum(not isinstance(prompt, int) for prompt in prompts), 1)
-        facts.thinking = as_count(as_dict(request.reasoning).get("max_tokens"))
+        if request.reasoning:
+            facts.thinking = as_count(as_dict(request.reasoning).get("max_tokens"))
         facts.variant = as_text(request.service_tier) or None
         facts.audio |= request.audio is not None
-        facts.long_cache |= b'"12h"' in bytes(request.prompt_cache_options)
+        facts.long_cache |= as_dict(request.prompt_cache_options).get("ttl") == "12h"
         if facts.stream and as_dict(request.stream_options).get("include_usage") is not True:
             facts.hides_usage, facts.lacks_options = True, request.stream_options is UNSET
         setting = (model.encode(), request.prompt, request.tools, request.temperature, request.seed)

@@ -67,6 +67,7 @@ _decode_request = msgspec.json.Decoder(_Request).decode
 _decode_replies = msgspec.json.Decoder(_Reply | list[_Reply]).decode
 _scanner = Scanner(b'Data"', b'_data"')
 _MODEL = re.compile(r"/(?:models|tunedModels)/([^:]+):")
+_LAST_EVENTS_BYTES = 2048
 _STATUSES = {
     "invalid_request_error": "INVALID_ARGUMENT",
     "request_too_large": "INVALID_ARGUMENT",
@@ -115,6 +116,13 @@ class Gemini(Conversational):
                     # Before Gemini 3 a grounded prompt is billed once, however many queries it made.
                     seen["searches"] = 1 if reading.model.startswith(("gemini-1", "gemini-2")) else len(queries)
         return False
+
+    def first_with_usage(self, block: bytes) -> int:
+        """Every event repeats the running count, so of many that came together the last few will do."""
+        if len(block) < _LAST_EVENTS_BYTES or b'"webSearchQueries"' in block:
+            return 0
+        places = (block.rfind(b'"promptTokenCount"'), block.rfind(b'"finishReason"'))
+        return min(len(block) - _LAST_EVENTS_BYTES, *(place for place in places if place >= 0), len(block))
 
     def conclude(self, reading: Reading) -> None:
         if usage := reading.carried.get("usage"):

@@ -12,6 +12,7 @@ MAX_REPLY_BYTES = 256 << 20
 # For a stream that reports no usage: about what an event carries, and what its envelope takes.
 _TOKENS_PER_EVENT = 3
 _EVENT_OVERHEAD = 300
+_SAMPLE_BYTES = 2048  # of each block, to count its events by
 
 
 class Meter:
@@ -84,13 +85,13 @@ class Meter:
         if not block:
             return block
         protocol = self._protocol
-        self._events += block.count(b"data:")
+        self._events += block.count(b"data:", 0, _SAMPLE_BYTES) * (len(block) // _SAMPLE_BYTES or 1)
         self._last_block = block
         if not self.opened and self.error is None:
             self._read_opening(block)
         hidden = []
-        if protocol.usage_marker in block:
-            spans = sse.spans(block, protocol.usage_marker)
+        if (first := protocol.first_with_usage(block)) >= 0:
+            spans = sse.spans(block, protocol.usage_marker, first)
             hidden = [(start, end) for start, end in spans if self._read(sse.data_of(block[start:end]))]
         if protocol.ends(block, self.reading):
             self.ended = True

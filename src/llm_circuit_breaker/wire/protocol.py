@@ -168,6 +168,10 @@ class WireProtocol(ABC):
     def read(self, payload: bytes, reading: Reading) -> bool:
         """Take usage from a whole reply or one event. Returns True if it carries nothing else."""
 
+    def first_with_usage(self, block: bytes) -> int:
+        """Where in a block of events to start looking for `usage_marker`; -1 for nowhere."""
+        return block.find(self.usage_marker)
+
     def conclude(self, reading: Reading) -> None:  # noqa: B027
         """Work out what `read` left until the last event."""
 

@@ -26,7 +26,7 @@ class _Request(Struct):
     prompt: Raw = NULL
     tools: Raw = NULL
     temperature: Raw = NULL
-    prompt_cache_options: Raw = NULL
+    prompt_cache_options: Any = None
     context_management: Raw = NULL
     stream: Any = None
     max_output_tokens: Any = None
@@ -78,7 +78,7 @@ class Responses(WireProtocol):
             # It takes no cap, and a summary is not much longer than what it sums up.
             facts.can_cap, facts.cap = False, min(facts.input_tokens + 4_096, 32_000)
         facts.variant = as_text(request.service_tier) or None
-        facts.long_cache = b'"12h"' in bytes(request.prompt_cache_options)
+        facts.long_cache = as_dict(request.prompt_cache_options).get("ttl") == "12h"
         facts.background = request.background is True
         facts.leaves_history = request.store is not False
         if kept := as_text(request.previous_response_id) or _conversation(request.conversation):

@@ -38,10 +38,10 @@ class Framer:
         return rest
 
 
-def spans(block: bytes, marker: bytes) -> Iterator[tuple[int, int]]:
-    """Where the events that contain `marker` start and end."""
+def spans(block: bytes, marker: bytes, first: int = 0) -> Iterator[tuple[int, int]]:
+    """Where the events that contain `marker`, at `first` or later, start and end."""
     end = 0
-    while (found := block.find(marker, end)) >= 0:
+    while (found := block.find(marker, max(first, end))) >= 0:
         start = _after_last_boundary(block, end, found) or end
         boundary = _BOUNDARY.search(block, found)
         end = boundary.end() if boundary else len(block)

@@ -42,11 +42,13 @@ def as_text(value: object) -> str:
 
 
 def as_count(value: object) -> int:
-    if type(value) is int:
-        return min(value, _MAX_COUNT) if value > 0 else 0
+    if value is None:
+        return 0
+    if type(value) is int and 0 <= value <= _MAX_COUNT:
+        return value
     if isinstance(value, str) and len(value) < 16 and value.isdecimal():
         value = float(value)
-    return int(min(value, _MAX_COUNT)) if isinstance(value, float) and value > 0 else 0
+    return int(min(value, _MAX_COUNT)) if isinstance(value, int | float) and value > 0 else 0
 
 
 def as_amount(value: object) -> float | None:

@@ -82,7 +82,7 @@ class MeteredBody:
 
     def _bill(self, engine: Engine, *, finished: bool) -> Bill:
         facts, reading = self._facts, self.meter.reading
-        if reading.final and any(usage != _NOTHING for usage in reading.parts):
+        if reading.final and reading.parts.count(_NOTHING) < len(reading.parts):  # zeros are no report
             bill = exact_bill(engine, self._ticket, self._target, reading)
             if not bill.cost and facts.audio_seconds + facts.characters:
                 bill = self._estimate(engine, finished=finished)  # reported in units that it isn't priced in
