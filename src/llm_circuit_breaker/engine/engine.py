@@ -68,7 +68,10 @@ class Engine:
     def configure(self, config: Config) -> None:
         """Takes effect for calls that arrive from now on. The ledger and the store stay as they are."""
         self.config, self.pricer = config, Pricer(config.pricing_matrix, self.problems)
-        self.rules = self._gate.rules = self._alerts.rules = Rules(config.limits)
+        self.enforce(Rules(config.limits))
+
+    def enforce(self, rules: Rules) -> None:
+        self.rules = self._gate.rules = self._alerts.rules = rules
 
     @property
     def book(self) -> Book:
