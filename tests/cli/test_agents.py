@@ -206,6 +206,12 @@ def test_claude_codes_own_settings_are_carried_over_in_private(site):
     assert stat.S_IMODE(Path(command.args[1]).stat().st_mode) == 0o600
 
 
+def test_the_resume_command_of_an_ended_run_still_works(site):
+    command = site.claude("--settings", "llm-cb-run-ended/gone.json", "--resume", "7")[2]
+
+    assert command.args[2:] == ["--resume", "7"]
+
+
 @pytest.mark.parametrize("env", [{"ENABLE_TOOL_SEARCH": "false"}, {"ANTHROPIC_BASE_URL": A}])
 def test_tool_search_is_forced_on_neither_the_user_nor_another_vendor(site, env):
     assert "ENABLE_TOOL_SEARCH" not in site.claude(**env)[1]["env"]

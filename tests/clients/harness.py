@@ -12,9 +12,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.proxy import PRICE
+
 FOLDER_VARIABLE = "LLM_CB_CLIENTS"
 KEY = "made-up-key"
 MODELS = {"claude": "claude-sonnet-4-5", "codex": "gpt-5.5", "gemini": "gemini-2.5-flash", "aider": "gpt-4o"}
+MOCK_PRICES = {"models": dict.fromkeys(MODELS.values(), PRICE)}  # a pricing_matrix that matches the mock's bill
 
 _QUIET = {
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",

@@ -2,13 +2,11 @@
 
 import pytest
 
-from tests.clients.harness import KEY, MODELS, Client, shell_call
-from tests.support.proxy import PRICE, ledger_total
+from tests.clients.harness import KEY, MOCK_PRICES, MODELS, Client, shell_call
+from tests.support.proxy import ledger_total
 from tests.support.replies import Answer
 
 pytestmark = pytest.mark.clients
-
-MOCK_PRICES = {"models": dict.fromkeys(MODELS.values(), PRICE)}
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -1,6 +1,7 @@
 """Claude Code. The `env` of its settings files beats the shell's variables, and `--settings` beats those files."""
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 from ...engine.network import is_loopback
 from ...wire.values import as_dict, parse
 from .command import Command, Env, Unguardable, is_on
-from .files import text_of, write_private
+from .files import FOLDER_PREFIX, text_of, write_private
 from .upstreams import Upstreams
 from .variables import nearest_env_file, pointing
 
@@ -72,7 +73,8 @@ def settings_env(command: Command) -> dict[Path, Env]:
 def _given_settings(command: Command) -> dict[str, Any]:
     """Claude Code reads only the last `--settings`, so ours has to carry the user's."""
     value = command.option("--settings")
-    if value is None:
+    # The command that Claude Code prints for resuming names the file of a run that has ended.
+    if value is None or (Path(value).parent.name.startswith(FOLDER_PREFIX) and not os.path.exists(value)):
         return {}
     try:
         # Not `text_of`: this may be a pipe.

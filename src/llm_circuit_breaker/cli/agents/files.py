@@ -7,6 +7,8 @@ from pathlib import Path
 
 from .command import Env
 
+FOLDER_PREFIX = "llm-cb-run-"  # of the temporary folder that lasts as long as a run
+
 
 def text_of(path: Path) -> str:
     """Empty for a file that the agent couldn't read either."""

@@ -55,9 +55,8 @@ class Upstreams:
                 return self._around_other_proxy(parts.path[prefixes.end() :], rerouted, provider, source)
         name = known.name if known else host
         alias = f"{re.sub(r'[^A-Za-z0-9.-]', '-', name)}{_ALIAS_MARK}{digest(origin, parts.path) >> 32:x}"
-        self._providers.by_name[alias] = _Origin(
-            name, origin, parts.path.rstrip("/"), "", local=bool(known and known.local)
-        )
+        exact = _Origin(name, origin, parts.path.rstrip("/"), "")
+        self._providers.by_name[alias] = known if known and known.local else exact
         return self.proxy_url.replace("//", f"//{login}{at}", 1) + f"/{alias}" + url.partition(parts.netloc)[2]
 
     def _known_at(self, parts: SplitResult, provider: str) -> Provider | None:

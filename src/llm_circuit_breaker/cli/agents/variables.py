@@ -35,6 +35,7 @@ BASE_URLS = {
     "GROQ_BASE_URL": Variable("groq", ""),
     "GROQ_API_BASE": Variable("groq", "", "GROQ_BASE_URL"),
     "MISTRAL_API_BASE": Variable("mistral", "/v1"),
+    "MISTRAL_AZURE_API_BASE": Variable("mistral", "/v1"),  # the one that LiteLLM's chat calls read, Azure or not
     "MISTRAL_BASE_URL": Variable("mistral", "/v1"),
     "XAI_API_BASE": Variable("xai", "/v1"),
 }

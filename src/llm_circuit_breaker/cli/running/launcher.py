@@ -18,11 +18,11 @@ from msgspec.structs import replace
 from ...core.errors import ConfigError
 from ...store.problems import log
 from ..agents.command import Command, Env
+from ..agents.files import FOLDER_PREFIX
 from ..agents.pointer import AGENTS, Pointer, command_of
 from ..agents.upstreams import Upstreams
 from . import shim
 
-FOLDER_PREFIX = "llm-cb-run-"
 _LONGEST_QUESTION = 1 << 24
 
 

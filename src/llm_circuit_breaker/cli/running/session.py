@@ -19,11 +19,12 @@ from ...server.service import Service, load_prices_soon
 from ...store.problems import log
 from ..agents import script
 from ..agents.command import Command
+from ..agents.files import FOLDER_PREFIX
 from ..agents.pointer import agent_of
 from ..agents.upstreams import Upstreams
 from .budget import RunRules
 from .child import NotStarted, run_to_end
-from .launcher import FOLDER_PREFIX, Launcher, OuterRun
+from .launcher import Launcher, OuterRun
 from .receipt import Receipt
 
 REFUSED = 3
