@@ -182,6 +182,7 @@ def test_sigterm_lets_a_stream_finish(start_proxy, provider):
     eventually(lambda: "Stopping" in proxy.output())
     assert stream.finish().endswith(b"[DONE]\n\n")
     assert proxy.process.wait(60) == 0
+    assert proxy.output().endswith("100 in, 1,980 out\n")
     assert [(line["cost_usd"], "estimated" in line) for line in proxy.lines()] == [(0.03, False)]
 
 

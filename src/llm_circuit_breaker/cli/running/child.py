@@ -61,12 +61,9 @@ def _start(command: Command) -> "subprocess.Popen[bytes]":
         raise NotStarted(program, error) from None
 
 
-if sys.platform != "win32":
-
-    def _terminal_group() -> int | None:
-        """The foreground process group, if we have a terminal."""
-        try:
-            with open("/dev/tty", "rb", buffering=0) as terminal:
-                return os.tcgetpgrp(terminal.fileno())
-        except OSError:
-            return None
+def _terminal_group() -> int | None:
+    """The foreground process group, if we have a terminal."""
+    if sys.platform != "win32":
+        with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno())
+    return None

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ...core.limits import ALL_OFF, Limits
+from ...core.limits import ALL_OFF
 from ...core.money import Nanos
 from ...engine.config import Config, Notifications
 from ...engine.engine import Engine
@@ -38,7 +38,9 @@ async def guard(command: Command, config: Config, ledger: Path, name: str, budge
     with tempfile.TemporaryDirectory(prefix=FOLDER_PREFIX, ignore_cleanup_errors=True) as temporary:
         folder, shown_ledger = Path(temporary), str(ledger)
         if outer is not None:
-            config, ledger = _only_a_budget(config), folder / "spend.jsonl"
+            if outer.ledger != str(ledger):
+                log.warning("Inside another run, calls are booked on its ledger. %s is not read or written.", ledger)
+            config, ledger = _only_budgets(config), folder / "spend.jsonl"
             shown_ledger = f"{outer.ledger}, under the run that this one is inside"
         config, token_prefix = _with_own_token(config)
         service = Service(_engine(config, ledger, receipt, budget), admin_port=None, run=name)
@@ -73,12 +75,12 @@ def _engine(config: Config, ledger: Path, receipt: Receipt, budget: Nanos | None
     return engine
 
 
-def _only_a_budget(config: Config) -> Config:
-    """Inside another run, calls go on through its proxy, which books them and applies every other limit."""
+def _only_budgets(config: Config) -> Config:
+    """Inside another run, calls go on through its proxy, which books them and stops runaways."""
     tiers = zip(config.fallback, Providers(config).fallbacks(), strict=True)
     return replace(
         config,
-        limits=Limits(**ALL_OFF, allow_unmetered=config.limits.allow_unmetered),
+        limits=replace(config.limits, **{key: None for key in ALL_OFF if key.startswith("max_")}),
         fallback=tuple(tier for tier, target in tiers if target.local),  # a paid one would go around it
         notifications=Notifications(system_bell=False),
         store_url=None,

@@ -24,7 +24,7 @@ def ask(run: str, question: dict[str, Any]) -> dict[str, Any]:
         return {"error": f"The `llm-cb run` that this is inside can't be reached. If it ended, unset {RUN_VARIABLE}."}
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and sys.platform != "win32":
     question = {"argv": sys.argv[1:], "env": dict(os.environ), "cwd": os.getcwd(), "shim": True}
     answer = ask(os.environ[RUN_VARIABLE], question)
     if "error" in answer:

@@ -19,7 +19,7 @@ class ProxyLog(logging.Handler):
         super().__init__()
         self._unwritten: deque[Line | tuple[float, str]] = deque(maxlen=_MOST_UNWRITTEN)
         self.add_call = self._unwritten.append
-        self._closed = threading.Event()
+        self._finished = threading.Event()
         self._writer = threading.Thread(target=self._write_until_closed, name="llm-cb log", daemon=True)
         self._writer.start()
 
@@ -27,14 +27,14 @@ class ProxyLog(logging.Handler):
         self._unwritten.append((record.created, self.format(record)))
 
     def close(self) -> None:
-        self._closed.set()
+        self._finished.set()
         self._writer.join(2)
         super().close()
 
     def _write_until_closed(self) -> None:
         last_round = False
         while not last_round:
-            last_round = self._closed.wait(_WRITE_EVERY_SECONDS)
+            last_round = self._finished.wait(_WRITE_EVERY_SECONDS)
             lines = []
             while self._unwritten:
                 entry = self._unwritten.popleft()
