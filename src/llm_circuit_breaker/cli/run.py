@@ -15,7 +15,10 @@ from .options import ConfigOption, LedgerOption, LocalOption, chosen_config
 
 
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="After --: the command and its arguments.", show_default=False)],
+    command: Annotated[
+        list[str],
+        typer.Argument(metavar="COMMAND", help="After --: the command and its arguments.", show_default=False),
+    ],
     budget: Annotated[
         float | None, typer.Option(metavar="USD", help="The most that this run may spend, within your other limits.")
     ] = None,

@@ -71,7 +71,7 @@ def _engine(config: Config, ledger: Path, receipt: Receipt, budget: Nanos | None
     engine.on_line.append(receipt.add_line)
     if budget is not None:
         rules = RunRules(config.limits, receipt.run, budget, engine.book.spent_by_run(receipt.run), engine.now())
-        engine.rules = engine._gate.rules = engine._alerts.rules = rules
+        engine.enforce(rules)
     return engine
 
 

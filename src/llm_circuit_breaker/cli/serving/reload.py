@@ -30,7 +30,11 @@ class ConfigWatch:
     async def follow(self, service: Service) -> None:
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            self.look(service)
+            try:
+                self.look(service)
+            except Exception:  # a watch that died would ignore every later edit, and say nothing
+                self._handled = self._last_seen
+                log.exception("The config was not reloaded, and the old one stays in force.")
 
     def look(self, service: Service) -> None:
         """An edit counts once the file has been the same at two looks."""
