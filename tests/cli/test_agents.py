@@ -168,6 +168,12 @@ def test_a_scripts_env_file_keeps_its_gateway(site):
         site.point("python", "app/main.py", OPENAI_API_KEY="another")
 
 
+def test_a_word_that_can_be_no_file_is_just_an_argument(site):
+    word = "x" * 5000 + "/y.py"
+
+    assert site.point("python", "-c", word).args == ["-c", word]
+
+
 def test_an_env_file_never_gets_claude_codes_login(site):
     write(".env", f"ANTHROPIC_BASE_URL={A}")
     in_script = site.point("sh", "task.sh")

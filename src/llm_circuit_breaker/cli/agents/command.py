@@ -1,5 +1,6 @@
 """A command that is about to start, and the reading of its options."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -37,7 +38,7 @@ class Command(Struct, frozen=True):
 
     @property
     def git_root(self) -> Path | None:
-        return next((folder for folder in upward(Path(self.cwd)) if (folder / ".git").exists()), None)
+        return next((folder for folder in upward(Path(self.cwd)) if os.path.exists(folder / ".git")), None)
 
     @property
     def options_end(self) -> int:

@@ -1,5 +1,6 @@
 """The variables from which SDKs, LiteLLM and LangChain take a base URL."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -59,13 +60,13 @@ class EnvFile(Struct, frozen=True):
 
 def nearest_env_file(command: Command) -> EnvFile:
     """python-dotenv looks upward from the script, and most others in the working folder."""
-    scripts = [Path(command.cwd, word) for word in command.argv[:3] if word.endswith(".py") and len(word) < 200]
+    scripts = [Path(command.cwd, word) for word in command.argv[:3] if word.endswith(".py")]
     starts = [*(script.parent for script in scripts), Path(command.cwd)]
     return first_env_file((folder / ".env" for start in starts for folder in upward(start)), command.env)
 
 
 def first_env_file(candidates: Iterable[Path], env: Env) -> EnvFile:
-    path = next((each for each in candidates if each.is_file()), None)
+    path = next(filter(os.path.isfile, candidates), None)  # unlike Path's, it bears a folder that we may not enter
     if path is None:
         return EnvFile()
     values = variables_in(path)

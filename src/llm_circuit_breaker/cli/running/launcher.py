@@ -85,6 +85,8 @@ class Launcher:
         start = shlex.join([sys.executable, "-I", "-S", shim.__file__, name])
         file.write_text(f'#!/bin/sh\nexport {shim.RUN_VARIABLE}={self._address}\nexec {start} "$@"\n')
         file.chmod(0o700)
+        if not os.access(file, os.X_OK):
+            log.warning("TMPDIR allows no programs, so %s is not guarded if a script starts it. Set another.", name)
         return str(file.parent)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
