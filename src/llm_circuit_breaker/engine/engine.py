@@ -101,6 +101,20 @@ class Engine:
         with self.lock:
             self._settlement.abandon(ticket)
 
+    @contextmanager
+    def one_commit(self) -> Iterator[None]:
+        """For several calls of the methods above. Nothing may be sent on their strength until it ends."""
+        with self.lock:
+            self.state.bookkeeper.follow()  # a long read must not happen while others wait for the store
+            if self._journal.healthy:
+                self.state.store.begin_group()
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.state.store.end_group()
+                self._journal.sync()
+
     def abandon_soon(self, ticket: Ticket) -> None:
         """For finalizers, which may run while this very thread holds the lock."""
         if not self.state.store.remote and self.lock.acquire(blocking=False):

@@ -1,6 +1,6 @@
 """Serves one HTTP request that was meant for a provider. Shared by the proxy and the guarded SDK clients."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Protocol
 from urllib.parse import parse_qs, quote
@@ -64,10 +64,11 @@ class Relay:
         self.unreachable = False  # the reply is our own 502
         self.refused: str | None = None  # our own message, if a limit refused the call
 
-    async def answer(self) -> Reply:
+    async def answer(self, on_events: Callable[[], None] | None = None) -> Reply:
+        """`on_events` is called as soon as the request turns out to ask for a stream of events."""
         try:
             if self._route.kind is Kind.METERED:
-                return await self._metered()
+                return await self._metered(on_events)
             return await self._unmetered()
         except TooLarge:
             message = f"llm-cb: a metered request may be {MAX_REQUEST_BYTES >> 20} MB at most, once decompressed."
@@ -82,7 +83,7 @@ class Relay:
     def error(self, status: int, kind: ErrorKind, message: str) -> Reply:
         return json_reply(status, self.protocol.error(status, kind, message))
 
-    async def _metered(self) -> Reply:
+    async def _metered(self, on_events: Callable[[], None] | None) -> Reply:
         inbound = self._inbound
         body = await self._read_body()
         plain = decoded(body, inbound.headers.get("content-encoding"), MAX_REQUEST_BYTES)
@@ -92,6 +93,8 @@ class Relay:
         headers.popall("content-length", None)
         request = Request(self.protocol, inbound.url or wanted.provider.url(inbound.path), headers, body, plain, facts)
         self.wants_events = facts.stream and (self.protocol.name != "gemini" or "alt=sse" in inbound.path)
+        if self.wants_events and on_events is not None:
+            on_events()
         legs: list[Leg[Reply]]
         if self._route.can_fail_over and facts.trail is not None:
             others = [

@@ -26,6 +26,7 @@ def whole_response(reply: Reply) -> web.Response:
 class Downstream:
     _response: web.StreamResponse | None = None
     _pinger: asyncio.Task[None] | None = None
+    _timer: asyncio.TimerHandle | None = None
     _last_written = b"\n\n"
     _writes = 0
 
@@ -33,15 +34,15 @@ class Downstream:
         self._request, self._relay = request, relay
 
     async def serve(self) -> web.StreamResponse:
-        timer = asyncio.get_running_loop().call_later(HOLD_HEADERS_SECONDS, self._keep_alive)
         reply = None
         try:
-            reply = await self._relay.answer()
+            reply = await self._relay.answer(self._start_timer)
             if self._response is None and (reply.rest is None or reply.rest.done):
                 return whole_response(reply)
             return await self._stream(reply)
         finally:
-            timer.cancel()
+            if self._timer is not None:
+                self._timer.cancel()
             if self._pinger is not None:
                 self._pinger.cancel()
             if reply is not None and reply.rest is not None:
@@ -87,6 +88,9 @@ class Downstream:
         """A paid provider's own stream is left exactly as it is."""
         walk = self._relay.walk
         return walk is not None and walk.call.ticket is not None and (walk.on_fallback or walk.call.ticket.quote.local)
+
+    def _start_timer(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(HOLD_HEADERS_SECONDS, self._keep_alive)
 
     def _keep_alive(self) -> None:
         if self._pinger is None and self._relay.wants_events:

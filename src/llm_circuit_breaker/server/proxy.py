@@ -13,6 +13,7 @@ from ..engine.relay import Inbound, Relay
 from ..store.problems import log
 from ..wire.codecs import TooLarge
 from .access import Access
+from .batching import Batcher
 from .downstream import Downstream, whole_response
 from .upstream import AiohttpIo
 
@@ -21,6 +22,7 @@ class Proxy:
     def __init__(self, engine: Engine, session: aiohttp.ClientSession, access: Access, run: str | None) -> None:
         """With `run`, every call is booked to that run, whatever it says of itself."""
         self._engine, self._session, self._run = engine, session, run
+        self._batcher = Batcher(engine)
         self.on_refusal: list[Callable[[str], None]] = []
         self.configure(engine.config, access)
 
@@ -37,7 +39,7 @@ class Proxy:
         if provider is not None:
             path = slash + rest or "/"
         inbound = Inbound(request.method, path, request.headers, _Upload(request), self._run or run, provider)
-        relay = Relay(AiohttpIo(self._engine, self._session), self.providers, self._fallbacks, inbound)
+        relay = Relay(AiohttpIo(self._engine, self._session, self._batcher), self.providers, self._fallbacks, inbound)
         if refusal := self._access.refusal(request.headers, token):
             return whole_response(relay.error(refusal[0], "permission_error", refusal[1]))
         if "websocket" in request.headers.get("upgrade", "").lower():
@@ -45,7 +47,11 @@ class Proxy:
             return whole_response(relay.error(426, "invalid_request_error", "llm-cb relays HTTP, not WebSockets."))
         if not path.startswith("/") or path == "/":
             return _about(self.providers, found=path == "/")
-        response = await Downstream(request, relay).serve()
+        self._batcher.requests += 1
+        try:
+            response = await Downstream(request, relay).serve()
+        finally:
+            self._batcher.requests -= 1
         if relay.refused is not None:
             log.info("refused: %s", relay.refused)
             for listener in self.on_refusal:

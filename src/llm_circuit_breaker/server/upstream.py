@@ -1,7 +1,9 @@
 """The proxy's I/O toward providers, over aiohttp."""
 
 import os
+from collections.abc import Callable
 from functools import lru_cache
+from typing import TypeVar, TypeVarTuple
 
 import aiohttp
 from multidict import CIMultiDict
@@ -10,6 +12,10 @@ from yarl import URL
 from ..engine.engine import Engine
 from ..engine.io import CONNECT_SECONDS, AsyncIo, Broken, NotSent, Outbound, Reply
 from ..engine.network import proxy_for
+from .batching import Batcher
+
+_T = TypeVar("_T")
+_Args = TypeVarTuple("_Args")
 
 _NEVER_LEFT = (
     aiohttp.ClientConnectorError,
@@ -29,12 +35,19 @@ def open_session() -> aiohttp.ClientSession:
         auto_decompress=False,
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
         max_field_size=1 << 16,
+        read_bufsize=1 << 16,  # twice this may pile up behind each client that has stopped reading
     )
 
 
 class AiohttpIo(AsyncIo):
-    def __init__(self, engine: Engine, session: aiohttp.ClientSession) -> None:
-        self.engine, self._session = engine, session
+    def __init__(self, engine: Engine, session: aiohttp.ClientSession, batcher: Batcher | None = None) -> None:
+        self.engine, self._session, self._batcher = engine, session, batcher
+
+    async def run(self, method: Callable[[*_Args], _T], *args: *_Args) -> _T:
+        if self._batcher is not None and self._batcher.wanted:
+            result: _T = await self._batcher.submit(method, args)
+            return result
+        return await super().run(method, *args)
 
     async def send(self, request: Outbound) -> Reply:
         url, proxy = _destination(request.url)

@@ -40,6 +40,12 @@ class Store(Protocol):
         Raises LostPlace without appending.
         """
 
+    def begin_group(self) -> None:
+        """From now until `end_group`, appends may be made visible together. Neither call raises."""
+
+    def end_group(self) -> None:
+        """If the group is lost, the next `exchange` raises LostPlace."""
+
     def compact(self, snapshot: bytes) -> None:
         """Keep `snapshot` as the state at the reader's place, and drop records before the previous one."""
 

@@ -111,6 +111,12 @@ class RedisStore:
         sent = time.time()
         return self._records(self._run(_EXCHANGE, self._place, record or b"", FORMAT_VERSION), sent)
 
+    def begin_group(self) -> None:
+        """Each append stays a round trip of its own, since its answer decides the next."""
+
+    def end_group(self) -> None:
+        pass
+
     def compact(self, snapshot: bytes) -> None:
         assert self._place is not None
         self._run(_COMPACT, self._place, snapshot)

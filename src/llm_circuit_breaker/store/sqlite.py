@@ -78,6 +78,18 @@ class SqliteStore:
                 raise LostPlace from error
             raise StoreError(str(error)) from error
 
+    def begin_group(self) -> None:
+        if self._db is not None:
+            with suppress(sqlite3.Error):  # the first append will meet the same error
+                self._db.execute("BEGIN IMMEDIATE")
+
+    def end_group(self) -> None:
+        if self._db is not None:
+            try:
+                self._db.commit()
+            except sqlite3.Error:
+                self.close()
+
     def compact(self, snapshot: bytes) -> None:
         assert self._db is not None
         try:
@@ -164,6 +176,9 @@ class SqliteStore:
 
 @contextmanager
 def _transaction(db: sqlite3.Connection, kind: str) -> Iterator[None]:
+    if db.in_transaction:  # a group's
+        yield
+        return
     db.execute(f"BEGIN {kind}")
     with db:
         yield
