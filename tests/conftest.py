@@ -18,7 +18,10 @@ from tests.support.servers import real_ollama
 def isolated(tmp_path, monkeypatch):
     """No test sees the user's files or keys, or looks up a host beyond this machine."""
     for name in list(os.environ):
-        if name.upper().endswith(("_API_KEY", "_BASE_URL", "_PROXY", "_AUTH_TOKEN")) or name == "LLM_CB_CONFIG":
+        if name.upper().endswith(("_API_KEY", "_BASE_URL", "_PROXY", "_AUTH_TOKEN")) or name in (
+            "LLM_CB_CONFIG",
+            "LLM_CB_DEFAULTS",
+        ):
             monkeypatch.delenv(name)
     home = tmp_path / "home"
     home.mkdir()

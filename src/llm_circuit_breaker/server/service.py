@@ -1,6 +1,7 @@
 """A running proxy with its admin port, from start to a clean stop."""
 
 import asyncio
+import gc
 import os
 import sys
 from collections.abc import Coroutine
@@ -95,6 +96,7 @@ class Service:
 
 
 def run_loop(main: Coroutine[Any, Any, _T]) -> _T:
+    gc.set_threshold(10_000)  # by default every few calls in flight would set off a collection
     if sys.platform == "win32":
         return asyncio.run(main)
     import resource

@@ -17,8 +17,7 @@ from msgspec.structs import replace
 
 from ..core.errors import ConfigError
 from ..core.tally import Position
-from .lines import Line as Line
-from .lines import encode_line, parse_block
+from .lines import Line, encode_line, parse_block
 
 MAX_LINE_BYTES = 1 << 20
 _BLOCK_BYTES = 1 << 20

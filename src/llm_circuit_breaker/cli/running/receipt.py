@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import suppress
 
 from ...core.money import Nanos, dollars, to_nanos
-from ...store.ledger import Line
+from ...store.lines import Line
 from ..text import printable
 
 _MOST_NOTES = 20

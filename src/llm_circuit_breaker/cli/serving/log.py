@@ -8,7 +8,7 @@ from collections import deque
 from contextlib import suppress
 
 from ...core.money import dollars, to_nanos
-from ...store.ledger import Line
+from ...store.lines import Line
 
 _WRITE_EVERY_SECONDS = 0.05
 _MOST_UNWRITTEN = 100_000  # beyond this the oldest go; the ledger has every call
