@@ -80,7 +80,7 @@ async def _drive(gateway: Gateway, work: Work, connections: int, seconds: float)
             reply = await connection.send(head % len(body) + body)
             sample.round_trips.append((time.perf_counter() - connection.sent_at) * 1000)
             sample.first_chunks.append((connection.first_chunk_at - connection.sent_at) * 1000)
-            if not reply.startswith(b"HTTP/1.1 200") or work.marker not in reply[-4000:]:
+            if not reply.startswith(b"HTTP/1.1 200") or reply.rfind(work.marker) < 0:
                 raise RuntimeError(f"{gateway.name} answered {bytes(reply[:15])!r} ... {bytes(reply[-600:])!r}")
         connection.transport.close()
 

@@ -47,7 +47,6 @@ def serve(
 async def _serve(service: "Service", watch: "ConfigWatch", config_path: "Path | None") -> None:
     import asyncio
 
-    from ..server.service import load_prices_soon
     from .serving.banner import banner
 
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
@@ -63,7 +62,6 @@ async def _serve(service: "Service", watch: "ConfigWatch", config_path: "Path | 
         signal.signal(signum, lambda signum, _: loop.call_soon_threadsafe(on_signal, signum))
     async with service:
         print(banner(service, config_path), flush=True)
-        load_prices_soon()
         watching = asyncio.create_task(watch.follow(service))
         await stopping.wait()
         watching.cancel()

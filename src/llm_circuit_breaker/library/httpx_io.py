@@ -4,14 +4,13 @@ import asyncio
 import contextvars
 import inspect
 import os
-import socket
 import ssl
 import threading
 import time
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import cache, partial
 from typing import Any, TypeVar, TypeVarTuple
 
@@ -19,8 +18,9 @@ import httpx2
 from multidict import CIMultiDict
 
 from ..engine.engine import Engine
-from ..engine.io import CONNECT_SECONDS, IDLE_SECONDS, AsyncIo, Broken, Io, NotSent, Outbound, Reply
+from ..engine.io import CONNECT_SECONDS, IDLE_SECONDS, AsyncIo, Broken, Io, NotSent, Outbound, Reply, TransportError
 from ..engine.network import proxy_for
+from . import watchdog
 
 _T = TypeVar("_T")
 _Args = TypeVarTuple("_Args")
@@ -116,58 +116,38 @@ class HttpxIo(Io):
         request.extensions["timeout"].update(self._timeouts)  # patience is for the start of a reply alone
         return Reply(response.status_code, CIMultiDict(response.headers.multi_items()))
 
-    @contextmanager
-    def mapping_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except httpx2.TransportError as error:
-            self.last_error = error
-            if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
-                raise NotSent(f"can't connect ({str(error) or 'timed out'})") from None
-            if isinstance(error, httpx2.LocalProtocolError | httpx2.UnsupportedProtocol):
-                raise NotSent("the request is not valid HTTP") from None  # its message quotes headers
-            raise Broken(
-                "timed out" if isinstance(error, httpx2.TimeoutException) else "the connection broke"
-            ) from None
+    def failure(self, error: httpx2.TransportError) -> TransportError:
+        self.last_error = error
+        if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
+            return NotSent(f"can't connect ({str(error) or 'timed out'})")
+        if isinstance(error, httpx2.LocalProtocolError | httpx2.UnsupportedProtocol):
+            return NotSent("the request is not valid HTTP")  # its message quotes headers
+        return Broken("timed out" if isinstance(error, httpx2.TimeoutException) else "the connection broke")
 
 
 class BlockingIo(HttpxIo):
     def __init__(self, engine: Engine, connections: Connections, timeouts: dict[str, Any] | None = None) -> None:
         super().__init__(engine, connections, timeouts)
         self._woken = threading.Event()
-        self._due: float | None = None
+        self.due: float | None = None
 
     async def send(self, request: Outbound) -> Reply:
         outgoing = self._request(request)
-        with self.mapping_errors():
+        try:
             response = self._connections.blocking(request.url).handle_request(outgoing)
+        except httpx2.TransportError as error:
+            raise self.failure(error) from None
         reply = self._head(outgoing, response)
         reply.rest = _BlockingBody(self, response)
         return reply
 
     @asynccontextmanager
     async def deadline(self, seconds: float | None) -> AsyncIterator[None]:
-        self._due = None if seconds is None else time.monotonic() + seconds
+        self.due = None if seconds is None else time.monotonic() + seconds
         try:
             yield
         finally:
-            self._due = None
-
-    @contextmanager
-    def reading(self, response: httpx2.Response) -> Iterator[None]:
-        """httpx2 fixes a body's time-out at its first read, so a deadline is kept by shutting the socket."""
-        if (due := self._due) is None:
-            yield
-            return
-        timer = threading.Timer(due - time.monotonic(), _hang_up, [response])
-        timer.daemon = True
-        timer.start()
-        try:
-            yield
-        finally:
-            timer.cancel()
-            if time.monotonic() >= due:
-                raise TimeoutError from None
+            self.due = None
 
     async def run(self, method: Callable[[*_Args], _T], *args: *_Args) -> _T:
         return method(*args)
@@ -187,8 +167,10 @@ class BlockingIo(HttpxIo):
 class AsyncHttpxIo(HttpxIo, AsyncIo):
     async def send(self, request: Outbound) -> Reply:
         outgoing = self._request(request)
-        with self.mapping_errors():
+        try:
             response = await self._connections.asynchronous(request.url).handle_async_request(outgoing)
+        except httpx2.TransportError as error:
+            raise self.failure(error) from None
         reply = self._head(outgoing, response)
         reply.rest = _AsyncBody(self, response)
         return reply
@@ -201,11 +183,6 @@ class AsyncHttpxIo(HttpxIo, AsyncIo):
         return await result if inspect.isawaitable(result) else result
 
 
-def _hang_up(response: httpx2.Response) -> None:
-    with suppress(OSError):
-        response.extensions["network_stream"].get_extra_info("socket").shutdown(socket.SHUT_RDWR)
-
-
 class _BlockingBody:
     done = False
 
@@ -215,8 +192,17 @@ class _BlockingBody:
         self._io, self._stream, self._chunks = io, response.stream, filter(None, response.stream)
 
     async def read(self) -> bytes:
-        with self._io.reading(self._response), self._io.mapping_errors():
+        if (due := self._io.due) is not None:
+            watchdog.watch(self._response, due)
+        try:
             return next(self._chunks, b"")
+        except httpx2.TransportError as error:
+            raise self._io.failure(error) from None
+        finally:
+            if due is not None:
+                watchdog.forget(self._response)
+                if time.monotonic() >= due:
+                    raise TimeoutError from None
 
     async def close(self) -> None:
         self._stream.close()
@@ -230,10 +216,12 @@ class _AsyncBody:
         self._io, self._stream, self._chunks = io, response.stream, aiter(response.stream)
 
     async def read(self) -> bytes:
-        with self._io.mapping_errors():
+        try:
             async for chunk in self._chunks:
                 if chunk:
                     return chunk
+        except httpx2.TransportError as error:
+            raise self._io.failure(error) from None
         return b""
 
     async def close(self) -> None:

@@ -14,7 +14,6 @@ from ..core.errors import ConfigError
 from ..engine.config import Config
 from ..engine.engine import Engine
 from ..engine.notifier import Notifier, check_notifications
-from ..engine.price_list import snapshot
 from .access import Access
 from .admin import Admin
 from .proxy import Proxy
@@ -108,9 +107,3 @@ def run_loop(main: Coroutine[Any, Any, _T]) -> _T:
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 10_240 if hard < 0 else min(hard, 65_536)), hard))
     return uvloop.run(main)
-
-
-def load_prices_soon() -> None:
-    """Spares the first call a third of a second, and doesn't hold up a start or a command that ends at once."""
-    loop = asyncio.get_running_loop()
-    loop.call_later(0.1, loop.run_in_executor, None, snapshot)

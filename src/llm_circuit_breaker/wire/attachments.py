@@ -108,8 +108,7 @@ def _attachment(block: Json) -> tuple[str, str] | None:
     places = (inner.get(key) for key in ("data", "file_data", "url", "image_url", kind))
     content = next(filter(None, map(as_text, places)), "")
     if content.startswith("data:"):
-        header, _, content = content.partition(",")
-        return header[5:], content
+        return content[5:200].partition(",")[0], content  # the header is too short to matter, and a copy is dear
     return as_text(inner.get("media_type")) or _KINDS[kind], "" if "://" in content[:12] else content
 
 
@@ -126,8 +125,8 @@ def _count(extras: Extras, media_type: str, content: str) -> None:
     elif recording:
         # 32 tokens a second of speech at 16 kbit/s; 300 a second of video at 50 kbit/s.
         extras.tokens += size // (60 if media_type.startswith("audio/") else 20) + 300
-    elif content.startswith("JVBER"):
-        extras.tokens += min(_pages(content) or size // 3000 + 1, _MAX_PAGES) * _PAGE_TOKENS
+    elif (start := content.find("JVBER", 0, 200)) >= 0:
+        extras.tokens += min(_pages(content[start:]) or size // 3000 + 1, _MAX_PAGES) * _PAGE_TOKENS
     else:
         extras.tokens += tokens_in(size)
 

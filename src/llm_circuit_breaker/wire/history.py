@@ -1,5 +1,6 @@
 """From a request's messages to the steps that the loop rules judge, reading only the ends of the history."""
 
+from array import array
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain
@@ -14,6 +15,7 @@ from ..core.steps import Step, ToolCall, Trail, action_of
 from .values import Json, as_dict, as_text, dicts, encode, parse
 
 _OPENING_MESSAGES = 8
+_MAX_OPENERS = 2048
 _RANDOM_ID_LENGTH = 16
 _INCIDENTAL = frozenset({"cache_control", "id", "tool_use_id", "call_id"})
 
@@ -29,10 +31,13 @@ class Turn(Struct):
 
 TurnReader = Callable[[Json], Turn | None]
 
+# The first messages come again on every turn, and may be long: whether the model wrote each, and a hash of its words.
+_openers: dict[tuple[TurnReader, int], tuple[bool, int | None]] = {}
+
 
 def prompt_digest(messages: Sequence[Raw], *setting: bytes | Raw) -> int:
     """`setting` is whatever else makes one prompt differ from another: model, system prompt, tools."""
-    return xxh3_64_intdigest(b"".join([*setting, *messages]))
+    return xxh3_64_intdigest(array("Q", map(xxh3_64_intdigest, chain(setting, messages))))
 
 
 def trail_of(messages: Sequence[Raw], read: TurnReader, prompt: int, continues: int | None = None) -> Trail:
@@ -68,11 +73,18 @@ def _opening(messages: Sequence[Raw], read: TurnReader) -> int:
     """What the user said before the model first spoke."""
     said = []
     for message in messages[:_OPENING_MESSAGES]:
-        if turn := _turn(message, read):
-            if turn.by_model:
-                break
-            said.append(without_reminders(turn.text))
-    return xxh3_64_intdigest(b"\n".join(said))
+        key = (read, xxh3_64_intdigest(message))
+        if (known := _openers.get(key)) is None:
+            if len(_openers) > _MAX_OPENERS:
+                _openers.clear()
+            turn = _turn(message, read)
+            words = None if turn is None else xxh3_64_intdigest(without_reminders(turn.text))
+            known = _openers[key] = (turn is not None and turn.by_model, words)
+        if known[0]:
+            break
+        if known[1] is not None:
+            said.append(known[1])
+    return digest(said)
 
 
 def _steps(messages: Sequence[Raw], read: TurnReader, opening: int, *, kept: bool) -> Iterator[Step]:

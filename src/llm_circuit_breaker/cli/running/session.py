@@ -15,7 +15,7 @@ from ...core.money import Nanos
 from ...engine.config import Config, Notifications
 from ...engine.engine import Engine
 from ...engine.providers import Providers
-from ...server.service import Service, load_prices_soon
+from ...server.service import Service
 from ...store.problems import log
 from ..agents import script
 from ..agents.command import Command
@@ -56,7 +56,6 @@ async def guard(command: Command, config: Config, ledger: Path, name: str, budge
                     log.warning("%s", warning)
                 if sys.stderr.isatty():
                     logging.getLogger().handlers[:] = [receipt]
-                load_prices_soon()
                 try:
                     code = await run_to_end(pointed, service.engine.lock)
                 except NotStarted as error:
