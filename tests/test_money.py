@@ -142,6 +142,14 @@ def test_the_real_bill(proxy, provider, case):
     assert (line["cost_usd"], line.get("estimated")) == (pytest.approx(millionths / 1e6), None)
 
 
+@every_protocol
+@pytest.mark.parametrize("content_type", ["application/octet-stream", "text/plain"])
+def test_a_stream_that_is_not_labelled_as_one(proxy, provider, protocol, content_type):
+    provider.answer = Raw(EVENTS[protocol](Answer(), MODEL), content_type)
+    assert proxy.ask(protocol, stream=True).headers["content-type"] == content_type
+    assert only_line(proxy)["cost_usd"] == 0.03
+
+
 def test_speech_and_transcription(proxy, provider):
     provider.script_all, provider.answer = True, Raw([b"ID3", b"\x00" * 999], "audio/mpeg")
     assert len(proxy.http.post("/v1/audio/speech", json={"model": "tts-1", "input": "é" * 1000}).content) == 1002

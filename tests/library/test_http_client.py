@@ -62,7 +62,7 @@ def test_a_refusal_is_not_retried(new_breaker, provider):
 def test_a_fallback_gets_its_own_key_and_the_reply_says_so(new_breaker, provider, new_provider):
     provider.answer, other = (lambda _: error(503)), new_provider()
     breaker = new_breaker(
-        [openai_tier("same", MODEL, base_url=provider.url), deepseek_tier("own-key", MODEL, base_url=other.url)]
+        [openai_tier("caller-key", MODEL, base_url=provider.url), deepseek_tier("own-key", MODEL, base_url=other.url)]
     )
     reply = openai_client(breaker, provider.url).chat.completions.with_raw_response.create(**ASK)
     assert reply.headers["x-llm-cb-tier"] == f"deepseek:{MODEL}" and "503" in reply.headers["x-llm-cb-reason"]
@@ -131,3 +131,11 @@ def test_a_local_tiers_own_address_is_free(new_breaker, local, ledger):
     reply = openai_client(breaker, local.url).chat.completions.create(**ASK)
     assert (reply.choices[0].message.content, local.calls[0].path) == ("Local answer.", "/api/chat")
     assert ledger_total(ledger) == 0
+
+
+def test_the_same_model_under_another_key_is_a_fallback(new_breaker, provider):
+    provider.answer = lambda seen: error(402) if "caller-key" in seen.headers["authorization"] else Answer()
+    client = openai_client(new_breaker([openai_tier("spare-key", MODEL, base_url=provider.url)]), provider.url)
+    reply = client.chat.completions.with_raw_response.create(**ASK)
+    assert "out of quota" in reply.headers["x-llm-cb-reason"]
+    assert [seen.headers["authorization"] for seen in provider.seen] == ["Bearer caller-key", "Bearer spare-key"]

@@ -116,12 +116,13 @@ class Pricer:
             if price := listed_price(provider, model, variant, at):
                 return price
         default = ModelPrice(self._matrix.default_input_cost_per_m, self._matrix.default_output_cost_per_m)
-        model = models[-1]
-        self._problems.report(
-            f"price {model}",
-            f"No price is known for the model {model!r}, so it counts at ${default.input_cost_per_m:g} in and "
-            f"${default.output_cost_per_m:g} out per million tokens. Set its price in pricing_matrix.models.",
-        )
+        if model := models[-1] or models[0]:  # else the request was not JSON
+            self._problems.report(
+                f"price {model}",
+                f"No price is known for the model {model!r}, so it counts at "
+                f"${default.input_cost_per_m:g} in and ${default.output_cost_per_m:g} out per million tokens. "
+                "Set its price in pricing_matrix.models.",
+            )
         return _flat_price(default, "the default for unknown models", provider, model, variant, at)
 
     def _override(self, provider: Provider | None, model: str) -> ModelPrice | None:

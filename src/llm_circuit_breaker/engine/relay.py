@@ -97,9 +97,7 @@ class Relay:
             on_events()
         legs: list[Leg[Reply]]
         if self._route.can_fail_over and facts.trail is not None:
-            others = [
-                tier for tier in self._fallbacks if (tier.provider, tier.model) != (wanted.provider, wanted.model)
-            ]
+            others = [tier for tier in self._fallbacks if not self._is_the_same(tier, wanted)]
             legs = legs_for(self._io, self._as_configured(wanted), request, inbound.path, others)
         else:
             legs = [DirectLeg(self._io, wanted, request, relayed=True)]
@@ -110,6 +108,11 @@ class Relay:
         assert walk.call.ticket is not None
         reply.headers.update(tier_headers(walk.call.ticket))
         return reply
+
+    def _is_the_same(self, tier: Target, wanted: Target) -> bool:
+        """The same model under another key is a tier worth trying."""
+        same_model = tier.model == wanted.model and tier.provider == wanted.provider
+        return same_model and tier.key in (None, key_in(self._inbound.headers))
 
     def _as_configured(self, wanted: Target) -> Target:
         """Calls straight to Ollama are rebuilt, so they need the caller's key and the tier's context bound."""

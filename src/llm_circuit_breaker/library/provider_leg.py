@@ -72,7 +72,8 @@ class _Text(Answer):
     def __init__(self, protocol: Conversational, reply: Reply) -> None:
         self._protocol, self._reply = protocol, reply
         self._pieces: deque[str] = deque()
-        self._framer = sse.Framer() if "event-stream" in reply.headers.get("content-type", "") else None
+        self._meter = reply.rest.meter if isinstance(reply.rest, MeteredBody) else None
+        self._framer = sse.Framer() if self._meter is not None and self._meter.is_events else None
         self._decoder = decoder_for(reply.headers.get("content-encoding"))
         self._understood = self._finished = False
 
@@ -119,8 +120,7 @@ class _Text(Answer):
     def _check_ending(self) -> None:
         if not self._understood:
             raise Failure(Cause.DOWN, "its reply holds no answer")
-        if isinstance(body := self._reply.rest, MeteredBody):
-            meter = body.meter
+        if (meter := self._meter) is not None:
             if meter.error is not None:
                 raise Failure(meter.error.cause, "an error in mid-stream")
             if not (self.stop_reason or meter.ended or meter.reading.final):

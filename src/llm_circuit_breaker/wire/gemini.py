@@ -168,10 +168,6 @@ def model_in(path: str) -> str:
     return found[1] if found else ""
 
 
-def with_model(path: str, model: str) -> str:
-    return _MODEL.sub(lambda _: f"/models/{quote(model)}:", path.replace("%3A", ":"), count=1)
-
-
 def _provider_tools(tools: object) -> ProviderTools:
     kinds = {kind.replace("_", "").lower() for tool in dicts(tools) or [as_dict(tools)] for kind in tool}
     if any(kind.startswith("google") for kind in kinds):

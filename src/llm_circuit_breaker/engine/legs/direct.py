@@ -148,6 +148,8 @@ class DirectLeg(Leg[Reply]):
         request, headers = self.request, reply.headers
         assert reply.rest is not None
         content_type = headers.get("content-type", "")
+        if request.facts.stream and "json" not in content_type:
+            content_type = "text/event-stream"  # some servers don't label their streams
         hide_usage = self._asks_usage and self.target.provider.name != "openrouter"  # it sends the chunk unasked
         meter = Meter(request.protocol, content_type, headers.get("content-encoding"), hide_usage=hide_usage)
         if meter.rewrites:

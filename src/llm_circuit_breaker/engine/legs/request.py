@@ -5,8 +5,10 @@ import json
 from msgspec import Struct
 from multidict import CIMultiDict, MultiMapping
 
+from ...core.admission import USEFUL_CAP
 from ...core.names import clean_name
 from ...core.usage import tokens_in
+from ...wire.gemini import model_in
 from ...wire.protocol import Facts, WireProtocol
 from ...wire.values import BAD_JSON, Json, encode
 from ..io import Headers
@@ -39,7 +41,8 @@ def read_request(protocol: WireProtocol, path: str, body: bytes) -> tuple[bytes,
             body = json.dumps(lenient, ensure_ascii=False).encode(errors="replace")
             facts = protocol.facts(body, path)
         except BAD_JSON:
-            facts = Facts(input_tokens=tokens_in(len(body)) + 1, cap=0, can_cap=False)
+            model = model_in(path)  # Gemini's: it takes even trailing commas, so an answer may come
+            facts = Facts(model, input_tokens=tokens_in(len(body)) + 1, cap=USEFUL_CAP if model else 0, can_cap=False)
     facts.model = clean_name(facts.model)
     return body, facts
 
