@@ -109,6 +109,13 @@ class TestRunaways:
     def test_two_agents_thanking_each_other(self, agent):
         assert agent.work(TextStep("Thank you!", "No, thank you!") for _ in range(20)) == 7
 
+    @pytest.mark.parametrize("round_", [["continue"], ["Thank you!", "No, thank you!"]])
+    def test_a_history_in_which_every_turn_is_a_users(self, proxy, round_):
+        replies = [
+            proxy.ask(messages=[{"role": "user", "content": text} for text in ["Go", *round_ * n]]) for n in range(12)
+        ]
+        assert "made no progress" in replies[-1].text
+
     def test_a_nudge_between_the_repeats(self, agent):
         rounds = ([step(*FAILING), TextStep(f"That failed ({n}).", "continue")] for n in range(20))
         assert agent.work(itertools.chain.from_iterable(rounds)) <= 2 * 8
@@ -235,6 +242,28 @@ class TestHonestWork:
             agent.history = []
             agent.headers = dict.fromkeys(agent.headers, f"run {rerun}")
             assert agent.work(step("read", {"path": n}, f"file {n}") for n in range(3)) is None
+
+    def test_one_task_rerun_to_the_letter(self, proxy, clock, protocol):
+        for _ in range(8):
+            steps = [step("read", {"path": n}, f"file {n}", ids=[f"call_{n}"]) for n in range(3)]
+            assert Agent(proxy, clock, protocol, None).work(steps) is None
+
+    def test_the_same_nudge_to_a_conversation_that_the_provider_keeps(self, proxy, provider):
+        for part in range(8):
+            provider.answer = Answer(f"Part {part}.", 1000, 100)
+            assert proxy.ask("responses", "continue", cap=200, conversation="conv_1").status_code == 200
+
+    @pytest.mark.parametrize("headers", [{}, {"session-id": "s"}])
+    def test_prompts_made_of_many_user_messages_with_the_same_ending(self, proxy, headers):
+        for number in range(12):
+            messages = [{"role": "user", "content": text} for text in (f"Page {number}", *"abcde", "Sum it up.")]
+            assert proxy.ask(messages=messages, headers=headers).status_code == 200
+
+    def test_a_group_chat_that_gets_somewhere(self, proxy):
+        messages = []
+        for number in range(20):
+            messages += [{"role": "user", "content": f"Idea {number}"}, {"role": "user", "content": "Go on."}]
+            assert proxy.ask(messages=messages).status_code == 200
 
     def test_a_fixed_prompt_on_a_schedule(self, agent):
         assert [agent.send(pause) for pause in [3600] * 12 + [60] * 12] == [200] * 24

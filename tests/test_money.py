@@ -143,11 +143,29 @@ def test_the_real_bill(proxy, provider, case):
 
 
 @every_protocol
-@pytest.mark.parametrize("content_type", ["application/octet-stream", "text/plain"])
+@pytest.mark.parametrize("content_type", ["application/octet-stream", "Text/Event-Stream", "application/json"])
 def test_a_stream_that_is_not_labelled_as_one(proxy, provider, protocol, content_type):
     provider.answer = Raw(EVENTS[protocol](Answer(), MODEL), content_type)
     assert proxy.ask(protocol, stream=True).headers["content-type"] == content_type
     assert only_line(proxy)["cost_usd"] == 0.03
+
+
+@every_protocol
+@streamed_and_not
+def test_a_reply_that_ends_in_half_an_emoji(proxy, provider, protocol, stream):
+    provider.answer = Answer("Cut \\ud83d \U0001f600 \ud83d")
+    proxy.ask(protocol, stream=stream)
+    assert only_line(proxy)["cost_usd"] == 0.03
+
+
+def test_a_dearer_model_behind_a_cheap_name_raises_later_holds(start_proxy, provider):
+    provider.answer = lambda _: web.json_response(BODIES["chat"](Answer(), "gpt-4o"))
+    proxy = start_proxy(limits={"daily_limit_usd": 0.03})
+    assert [proxy.ask(model="gpt-4o-mini").status_code for _ in range(2)] == [200, 402]
+
+
+def test_absurd_sizes_are_left_to_the_provider(proxy):
+    assert proxy.ask(cap=10**23, n=1e9).status_code == 200
 
 
 def test_speech_and_transcription(proxy, provider):
@@ -228,6 +246,36 @@ class TestMissingUsage:
         assert proxy.ask().content == body
         assert only_line(proxy)["cost_usd"] > 0
 
+    @pytest.mark.parametrize(
+        ("protocol", "usage"),
+        [
+            ("chat", {"usage": {"prompt_tokens": 10, "completion_tokens": None}}),
+            ("chat", {"usage": {"completion_tokens": 400}}),
+            ("messages", {"usage": {"input_tokens": 10}}),
+            ("responses", {"usage": {"input_tokens": 10, "output_tokens": 0}}),
+            ("gemini", {"usageMetadata": {"promptTokenCount": 10}}),
+        ],
+    )
+    def test_half_a_report_is_completed_by_an_estimate(self, proxy, provider, protocol, usage):
+        provider.answer = lambda _: web.json_response(BODIES[protocol](Answer("word " * 400), MODEL) | usage)
+        proxy.ask(protocol)
+        line = only_line(proxy)
+        assert line["estimated"] and line["input_tokens"] >= 10 and line["output_tokens"] >= 400
+
+    @every_protocol
+    @streamed_and_not
+    def test_an_answer_that_really_is_empty_is_exact(self, proxy, provider, protocol, stream):
+        provider.answer = Answer("", output_tokens=0)
+        proxy.ask(protocol, stream=stream)
+        assert (only_line(proxy)["cost_usd"], only_line(proxy).get("estimated")) == (0.0003, None)
+
+    @every_protocol
+    def test_a_stream_that_closes_cleanly_before_its_end(self, proxy, provider, protocol):
+        provider.answer = Raw(EVENTS[protocol](Answer("a b c d e f g"), MODEL)[:4])
+        proxy.ask(protocol, stream=True)
+        line = only_line(proxy)
+        assert line["estimated"] and line["cost_usd"] >= 0.03
+
     @every_protocol
     def test_the_client_hangs_up_in_a_stream(self, proxy, provider, protocol):
         provider.answer = Raw([*EVENTS[protocol](Answer("a b c d e f g"), MODEL)[:3], threading.Event()])
@@ -271,6 +319,14 @@ class TestWhatCostsNothing:
         provider.answer = Raw([sse({"type": "error", "error": {"type": "overloaded_error"}}, "error")])
         assert b"overloaded_error" in proxy.ask("messages", stream=True).content
         assert (proxy.lines(), proxy.status()["held_usd"]) == ([], 0)
+
+    @pytest.mark.parametrize("protocol", ["messages", "chat", "responses"])
+    def test_an_error_before_any_of_the_answer_which_also_fails_over(self, start_proxy, provider, local, protocol):
+        opening = [sse({"type": "ping"}, "ping")] * (protocol == "messages") + EVENTS[protocol](Answer(), MODEL)[:1]
+        provider.answer = Raw([*opening, 0.05, sse({"type": "error", "error": {"type": "overloaded_error"}}, "error")])
+        proxy = start_proxy(local=local)
+        assert "Local" in proxy.ask(protocol, stream=True).text
+        assert (only_line(proxy)["tier"], only_line(proxy)["cost_usd"]) == ("ollama:small", 0)
 
     def test_a_provider_that_cannot_be_reached(self, start_proxy):
         proxy = start_proxy(routing={"providers": {"openai": {"base_url": f"http://127.0.0.1:{free_port()}"}}})
@@ -395,7 +451,8 @@ class TestLoweredCaps:
     def test_the_other_name_is_tried(self, start_proxy, provider):
         unknown = "Unrecognized request argument supplied: max_completion_tokens"
         provider.answer = lambda seen: error(400, unknown) if "max_completion_tokens" in seen.json else Answer()
-        assert start_proxy(limits=self.LIMITS).ask(cap=None).status_code == 200
+        assert start_proxy(limits=self.LIMITS).ask(cap=None, model="gpt-5.4").status_code == 200
+        assert len(provider.calls) == 2
         assert provider.calls[-1].json["max_tokens"] == 32_000
 
     @pytest.mark.parametrize(("budget", "status"), [(1, 402), (2.5, 200)])

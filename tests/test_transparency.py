@@ -270,8 +270,8 @@ def test_what_is_not_json_is_left_to_the_provider_but_not_past_a_limit(start_pro
 
 def test_gemini_may_answer_what_is_not_json_so_an_answer_is_held(start_proxy, provider):
     path, body = request_for("gemini")[0], b"{contents: [],}"
-    assert start_proxy(limits={"daily_limit_usd": 0.05}).http.post(path, content=body).status_code == 402
-    proxy = start_proxy(limits={"daily_limit_usd": 1})
+    assert start_proxy(limits={"daily_limit_usd": 1}).http.post(path, content=body).status_code == 402
+    proxy = start_proxy(limits={"daily_limit_usd": 2})
     assert (proxy.http.post(path, content=body).status_code, proxy.lines()[0]["cost_usd"]) == (200, 0.03)
 
 

@@ -23,7 +23,21 @@ from tests.support.proxy import PROTOCOLS
         ("at 2027-01-02T13:10:17.123Z", "at 2027-01-03T01:00:00.9Z"),
         ("Sat Jan  2 13:10:17 UTC", "Sat Jan  2 13:11:02 UTC"),
         ("[9:05 PM] no", "[10:15 PM] no"),
-        ("checked at 13:10.", "checked at 13:11."),
+        ("[13:10] no", "[13:11] no"),
+        ("T13:10:17 failed", "T13:10:18 failed"),
+        ("2027-01-02T13_10_17_135Z-debug.log", "2027-01-02T13_10_19_002Z-debug.log"),
+        (r'{"stdout": "FAIL\tpkg\t0.075s"}', r'{"stdout": "FAIL\tpkg\t0.081s"}'),
+        (r'"error\nPID: 43445\n2027-01-02T13:10:17Z"', r'"error\nPID: 7\n2027-01-02T13:10:19Z"'),
+        ("\x1b[2m755ms\x1b[0m", "\x1b[2m12ms\x1b[0m"),
+        (r"\u001b[2m755ms", r"\u001b[2m12ms"),
+        ("app[12048]: no", "app[931]: no"),
+        ("[1] 38866", "[1] 38901"),
+        ("==36396==ERROR", "==36400==ERROR"),
+        ('{"workerPid": 1}', '{"workerPid": 2}'),
+        ("The PID is 57890", "The PID is 57891"),
+        ("thread 'main' (53179) panicked", "thread 'main' (53201) panicked"),
+        ("real 0.17\nuser 0.01\nsys 0.02", "real 0.19\nuser 0.02\nsys 0.01"),
+        ('{"wall_ms": 5, "duration_in_ms": 6, "seconds": 0.5}', '{"wall_ms": 7, "duration_in_ms": 8, "seconds": 0.7}'),
         ("20270102T131017", "20270102T131118"),
         ('{"at": 1798895864.55}', '{"at": 1798895870}'),
         ("ts=1798895864123", "ts=1798895999000"),
@@ -45,7 +59,7 @@ from tests.support.proxy import PROTOCOLS
         ("Process running with session ID 12", "Process running with session ID 9345"),
         ("line 1: 123 Segmentation fault", "line 1: 4567 Segmentation fault"),
         ("(node:12) Warning", "(node:345) Warning"),
-        ("request_id: req_011Cb", "request_id: req_9zz"),
+        ("request_id: req_011Cb", "request_id: req_9zzQ1"),
         ("request_id: 5f3a-12s-77", "request_id: 0b1c-99a-78"),
         ("<Thing at 0x7f00aa01>", "<Thing at 0x7f00bb02>"),
         ("/tmp/tmpab12cd_e/x.py", "/tmp/tmpzz98yy7q/x.py"),
@@ -69,6 +83,12 @@ def test_noise_is_masked(one, other):
         ('{"id": 17}', '{"id": 18}'),
         ("order_id: 100234", "order_id: 100235"),
         ("rapid 5", "rapid 6"),
+        ("files left to process 90", "files left to process 89"),
+        ("300 seconds remaining", "290 seconds remaining"),
+        ('{"order_id": 1700000001}', '{"order_id": 1700000002}'),
+        ('{"chunk_id": 1}', '{"chunk_id": 2}'),
+        ('{"thread_id": "0abc12"}', '{"thread_id": "1abc12"}'),
+        ("  10:20  error  no-unused-vars", "  12:21  error  no-unused-vars"),
         ("flight on 2027-01-02", "flight on 2027-01-03"),
         ("v1.2.3", "v1.2.4"),
         ("120 MB of 900 MB", "130 MB of 900 MB"),
@@ -81,7 +101,9 @@ def test_progress_is_not(one, other):
     assert masked(one) != masked(other)
 
 
-@pytest.mark.parametrize("unit", ["1", "1:", "1.", "id", "time ", "<system-reminder>", "<", "0x", "1m"])
+@pytest.mark.parametrize(
+    "unit", ["1", "1:", "1.", "id", "time ", "<system-reminder>", "<", "0x", "1m", "\\", "\x1b[", "real 1.1 ", "_ms"]
+)
 def test_repetitive_text_is_masked_without_hanging(unit):
     assert masked(unit * 300_000 + "!").endswith(b"!")
 

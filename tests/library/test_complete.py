@@ -178,6 +178,25 @@ def test_async_calls_use_no_thread_and_work_in_one_loop_after_another(new_breake
     assert provider.most_in_flight > 10
 
 
+@pytest.mark.parametrize(("model", "field"), [("llama-3", "max_tokens"), ("gpt-5.4", "max_completion_tokens")])
+def test_another_server_gets_the_cap_by_the_name_that_it_knows(new_breaker, provider, model, field):
+    new_breaker([lib.openai_tier(KEY, model, base_url=provider.url)]).complete("", "Hi", 7)
+    assert provider.seen[0].json[field] == 7
+
+
+def test_no_part_of_a_key_survives_in_a_long_error(new_breaker, provider, paid):
+    provider.answer = lambda _: error(401, f"{'x' * 485} {KEY}")
+    with pytest.raises(AllTiersFailed) as caught:
+        new_breaker([paid]).complete("", "Hi")
+    assert KEY[:8] not in str(caught.value)
+
+
+def test_an_ollama_that_will_not_describe_its_model_still_answers(ask, new_breaker, local):
+    local.script_all, answer = True, local.answer
+    local.answer = lambda seen: answer if seen.protocol else Raw([], cut=True)
+    assert ask(new_breaker([lib.ollama_tier("small", local.url)]), "", "Hi").text == "Local answer."
+
+
 def test_messages_in_place_of_a_prompt(new_breaker, provider, paid):
     turns = [("system", "Be brief."), ("user", "a"), ("assistant", "b"), ("user", "é \ud83d")]
     messages = [{"role": role, "content": text} for role, text in turns]
@@ -235,6 +254,16 @@ class TestAUsersOwnTier:
         assert (max(overlaps) > 1) == (estimate is not None)
         assert sum(result.tier_changed for result in results) == 200 - len(overlaps)
 
+    def test_without_an_estimate_it_blocks_no_other_call(self, new_breaker, paid):
+        def nested(*_):
+            return other.complete("", "u").text + breaker.complete("", "u").text, 0.1
+
+        breaker = new_breaker([Tier("own", lambda *_: ("b", 0.1), stream_call=lambda *_: "cd")], daily_limit_usd=1)
+        other = new_breaker([paid], daily_limit_usd=1)
+        assert new_breaker([Tier("outer", nested)], daily_limit_usd=1).complete("", "u").text == "Hello there.b"
+        with breaker.complete_stream("", "u") as stream:
+            assert (next(stream), breaker.complete("", "u").text) == ("c", "b")
+
     def test_with_no_limit_nothing_is_serialised(self, new_breaker):
         together = threading.Barrier(4, timeout=20)
         breaker = new_breaker([Tier("own", lambda *_: (str(together.wait()), 0.01))])
@@ -253,7 +282,7 @@ class TestAUsersOwnTier:
         await asyncio.to_thread(started.wait)
         call.cancel()
         await asyncio.gather(call, return_exceptions=True)
-        assert breaker.status()["held_usd"] == 1
+        assert breaker.status()["calls_in_flight"] == 1
         release.set()
         assert [line["cost_usd"] for line in await asyncio.to_thread(eventually, lambda: ledger_lines(ledger))] == [0.4]
 
@@ -279,6 +308,8 @@ class TestAUsersOwnTier:
         ({"store_url": "postgres://x"}, "store_url"),
         ({"ledger_path": "."}, "folder"),
         ({"ledger_path": None}, "ledger_path"),
+        ({"ledger_path": "a\0b"}, "ledger_path"),
+        ({"ledger_path": "~no-such-user/spend.jsonl"}, "no-such-user"),
         ({"tiers": [lib.ollama_tier]}, "tiers"),
     ],
 )

@@ -6,11 +6,13 @@ from msgspec import Struct
 
 from .book import Book
 from .limits import Calendar, Limits
-from .money import Nanos, dollars, to_nanos
+from .money import MAX_USD, Nanos, dollars, to_nanos
 from .trips import EVERYONE, Rule, Trip, rules_in_force
 
 LOWERED_CAP = 32_000  # room for any ordinary turn, and small enough for calls to run side by side
 USEFUL_CAP = 4_096
+_MOST = to_nanos(MAX_USD) + 1  # beyond any budget, and still a 64-bit integer
+_UNBOUNDED = "unbounded"  # the shape and the queue of such calls
 _FAN_OUT = 16  # at most this many dear-looking calls fly on the strength of cheap ones
 
 
@@ -26,14 +28,14 @@ class Quote(Struct, gc=False):
     cap: int = 0  # the one asked for, else the most that the model is taken to write
     thinking: int = 0
     can_lower: bool = True
-    unbounded: bool = False  # nothing is known of the cost, so the call takes all that is left
+    unbounded: bool = False  # nothing is known of the cost, so only one such call flies at a time
 
     def worst(self, cap: int) -> Nanos:
-        return self.worst_input + ceil(cap * self.output_rate)
+        return min(self.worst_input + ceil(cap * self.output_rate), _MOST)
 
     @property
     def shape(self) -> str:
-        return f"{self.tier}/{self.cap}"
+        return _UNBOUNDED if self.unbounded else f"{self.tier}/{self.cap}"
 
 
 class Budget(Struct, frozen=True, gc=False):
@@ -117,7 +119,7 @@ class Rules:
             if left <= 0:
                 return Spent(poorest, 0)
             if quote.unbounded:
-                amount = left
+                amount = min(amount, max(free, 1))  # a guess, which must not refuse the call
             elif amount > free:
                 least = _least_cap(quote)
                 if quote.worst(least) > left:
@@ -128,14 +130,13 @@ class Rules:
                     amount = min(quote.worst(cap), left)
             if amount > free:
                 return Wait(self.queues(run)[busiest.run is not None])
+        limited = budgets or self._windows
+        if quote.unbounded and limited and any(hold.shape == _UNBOUNDED for hold in book.state.holds.values()):
+            return Wait(_UNBOUNDED)
         if not self._windows:
             return Admit(amount, amount, cap)
-        tightest = self._windows[0][2]
-        if quote.unbounded:
-            likely = tightest
-        else:
-            expected = round(amount * book.state.shares.get(quote.shape, 1))
-            likely = max(expected, min(amount, tightest // _FAN_OUT))
+        expected = round(amount * book.state.shares.get(quote.shape, 1))
+        likely = max(expected, min(amount, self._windows[0][2] // _FAN_OUT))
         # One call may always fly: only settled spend trips the breaker.
         if book.likely:
             for _, seconds, limit in self._windows:

@@ -46,7 +46,7 @@ class Observation:
         self._limits, self._caller, self._trail, self._now = limits, caller, trail, now
         self._scope = _scope_digest(caller.scope)
         self._copy_key: int | None = None
-        self._copies = 0
+        self._copies = self._reruns = 0
         self._continued: int | None = None
         self._streak: Streak | None = None
         self._charged = False
@@ -60,7 +60,7 @@ class Observation:
         if move is not None and move.step.depth != trail.depth:
             self._continued = self._place ^ move.step.depth
         if limits.max_consecutive_identical_prompts is not None:
-            self._count_copies(memory, limits.max_consecutive_identical_prompts)
+            self._count_copies(memory, limits.max_consecutive_identical_prompts, opens=move is None)
         if watch_steps and move is not None:
             self._judge(move)
 
@@ -72,6 +72,8 @@ class Observation:
             known = memory.counters.get(self._copy_key)
             recent = known.count if known is not None and now - known.at <= COPY_GAP else 0
             notes.counters[self._copy_key] = Counter(now, self._scope, max(self._copies + 1, recent))
+        if self._reruns:
+            notes.counters[self._place] = Counter(now, self._scope, self._reruns)
         if self._continued is not None:
             rounds = _count(memory, self._continued)
             notes.counters[self._continued] = Counter(now, self._scope, rounds + 1)
@@ -86,11 +88,17 @@ class Observation:
     def streak_key(self) -> int | None:
         return self._streak.key if self._streak else None
 
-    def _count_copies(self, memory: Memory, limit: int) -> None:
+    def _count_copies(self, memory: Memory, limit: int, *, opens: bool) -> None:
         trail = self._trail
         # A prompt whose answer was taken up starts its count again: that is a task rerun, not a retry.
+        # So do the later prompts of that rerun, the last of which is never taken up.
         rounds = _count(memory, self._place ^ trail.depth)
-        self._copy_key = self._scope ^ trail.prompt ^ rounds
+        self._reruns = rounds if opens else 0
+        history = None if trail.continues is None else memory.contexts.get(trail.continues)
+        grown = 0 if history is None else digest(history.tokens, history.action)  # the provider's copy of it
+        self._copy_key = (
+            self._scope ^ trail.prompt ^ grown ^ (rounds if opens else rounds + _count(memory, self._place))
+        )
         known = memory.counters.get(self._copy_key)
         if known is not None and self._now - known.at <= COPY_GAP:
             self._copies = known.count
@@ -122,7 +130,7 @@ class Observation:
             actions.append(step.action)
         # No earlier step is known: a new conversation, or a named one that was compacted.
         action = replace(newest.action, digest=digest([newest.action.digest]))
-        before = self._recall(memory, self._scope)
+        before = None if newest.unanswered else self._recall(memory, self._scope)
         if before is not None and before.key == newest.key ^ self._scope:
             self._streak = before
             return None

@@ -36,6 +36,7 @@ class Step(Struct, frozen=True):
     action: Action | None  # None where the provider keeps the model's turn
     results: Sequence[str]
     depth: int  # the messages before the model's turn
+    unanswered: bool = False  # one more message in a long run with no model's turn, as in a group chat
 
     @property
     def outcome(self) -> int:

@@ -113,9 +113,18 @@ def data_folder() -> Path:
     return platformdirs.user_data_path("llm-cb", appauthor=False)
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    try:
+        return Path(path).expanduser()
+    except (RuntimeError, ValueError):
+        raise ConfigError(f"The path {os.fspath(path)!r} starts at the home of a user who doesn't exist") from None
+
+
 def ledger_path_for(config: Config, chosen: str | os.PathLike[str] | None = None) -> Path:
     path = chosen or config.ledger_path
-    return Path(path).expanduser().resolve() if path else data_folder().resolve() / "llm_spend.jsonl"
+    if "\0" in os.fspath(path or ""):
+        raise ConfigError("`ledger_path` holds a character that no path has")
+    return user_path(path).resolve() if path else data_folder().resolve() / "llm_spend.jsonl"
 
 
 def _located(place: str, data: Any, kind: Any) -> str:

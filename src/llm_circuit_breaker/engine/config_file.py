@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ..core.errors import ConfigError
 from ..core.limits import ALL_OFF
 from ..core.names import clean_name
-from .config import Config, default_config_path, validated
+from .config import Config, default_config_path, user_path, validated
 from .providers import Providers
 
 CONFIG_VARIABLE = "LLM_CB_CONFIG"
@@ -79,7 +79,7 @@ _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_decimal)
 def config_path_for(chosen: str | os.PathLike[str] | None) -> Path | None:
     """The file to read: the chosen one, else the variable's, else the user's own if there is one."""
     if named := chosen or os.environ.get(CONFIG_VARIABLE):
-        return Path(named).expanduser()
+        return user_path(named)
     default = default_config_path()
     return default if default.exists() else None
 
@@ -98,7 +98,7 @@ def load_config(path: Path | None) -> Config:
         raise ConfigError(f"{source}: {error}") from None
     if config.ledger_path and path is not None:
         # Relative to the file, so that every command finds the same ledger from any folder.
-        config = replace(config, ledger_path=str(path.parent / Path(config.ledger_path).expanduser()))
+        config = replace(config, ledger_path=str(path.parent / user_path(config.ledger_path)))
     return config
 
 

@@ -71,7 +71,7 @@ class Gate:
             return Admit(0, 0, quote.cap)
         verdict = rules.decide(book, quote, call.caller.run, now)
         if isinstance(verdict, Admit) and (self._waiting or book.state.queues):
-            queues = rules.queues(call.caller.run)
+            queues = (*rules.queues(call.caller.run), quote.shape)
             if queue := self._waiting.blocked_in(call, queues, book.state.queues.values(), now):
                 return Wait(queue)
         return verdict

@@ -41,12 +41,13 @@ class Pricer:
         self._overrides: dict[str, dict[str, float]] = {}
         # An account's settings can choose a dearer tier or region, which only replies show.
         self._surcharged: dict[str, tuple[str | None, bool]] = {}
+        self._answered_as: dict[str, str] = {}  # and a gateway or a router can choose a dearer model
 
     def price(self, provider: Provider | None, models: tuple[str, ...], variant: str | None, at: float) -> Price:
         """The price of the first of `models` that has an override, else of the first that is listed."""
         if self._overrides != PRICING or len(self._prices) > 4096:
             self._overrides = {model: dict(rates) for model, rates in PRICING.items()}
-            self._prices = {}
+            self._prices, self._answered_as = {}, {}
         key = (provider, models, variant, at // _PRICE_PERIOD)
         price = self._prices.get(key)
         if price is None:
@@ -61,6 +62,9 @@ class Pricer:
         variant, us_only = self._surcharged.get(target.name, (None, False))
         variant = facts.variant if facts.variant in DEARER_VARIANTS else variant
         price = self.price(target.provider, (target.model,), variant, at)
+        if (other := self._answered_as.get(target.name)) is not None:
+            answered = self.price(target.provider, (other, target.model), variant, at)
+            price = answered if answered.at(0).output > price.at(0).output else price
         unseen = facts.allowance_tokens
         if kept_tokens is None:
             unseen += price.context_window or _USUAL_CONTEXT
@@ -96,6 +100,8 @@ class Pricer:
             return 0
         if reading.cost_usd is not None and reading.final and target.provider.name in _REPORT_THEIR_COST:
             return to_nanos(reading.cost_usd)
+        if reading.model not in ("", target.model):
+            self._answered_as[target.name] = reading.model
         variant = reading.variant
         if variant in DEARER_VARIANTS or reading.us_only:
             self._surcharged[target.name] = (variant if variant != "flex" else None, reading.us_only)

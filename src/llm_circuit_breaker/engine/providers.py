@@ -57,6 +57,7 @@ _RESERVED_NAMES = ("run", "v1", "v1beta", "v1alpha", "upload", "chat", "messages
 _ENDPOINT = re.compile(r"/(?:chat/completions|messages|responses|models(?:/[^/]*:\w+)?)$")
 _OLLAMA_ENDPOINT = re.compile(r"/api(?:/chat|/generate)?$")
 _VERSION = re.compile(r"/v\d+[a-z0-9]*(?=/|$)")
+_NEWER_OPENAI_MODEL = re.compile(r"o\d|gpt-[5-9]")
 _OWN_ROOTS = ("/api/", "/beta/")
 
 
@@ -76,11 +77,6 @@ class Provider(Struct, frozen=True, cache_hash=True):
 
     def speaks(self, protocol: WireProtocol) -> bool:
         return protocol.name == "chat" or (self.name in BUILT_IN and BUILT_IN[self.name].speaks == protocol.name)
-
-    @property
-    def cap_field(self) -> str:
-        """What its Chat route calls the output cap. OpenAI's reasoning models refuse `max_tokens`."""
-        return "max_completion_tokens" if self.name == "openai" else "max_tokens"
 
     def __repr__(self) -> str:
         return f"Provider({self.name!r})"  # its address may hold a password
@@ -149,6 +145,12 @@ class Target(Struct, frozen=True):
     @property
     def local(self) -> bool:
         return self.provider.local and not (self.provider.name == "ollama" and is_cloud_model(self.model))
+
+    @property
+    def cap_field(self) -> str:
+        """What its Chat route calls the cap. OpenAI refuses the old name, and other servers ignore the new one."""
+        openai = self.provider.name == "openai" and (self.provider.is_stock or _NEWER_OPENAI_MODEL.match(self.model))
+        return "max_completion_tokens" if openai else "max_tokens"
 
     def __repr__(self) -> str:
         return f"Target({self.name!r})"

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import threading
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
@@ -22,6 +23,7 @@ from .tiers import Tier
 
 _ONE_TOKEN = "word "  # to ask `estimate` about the longest answer
 _END = object()
+_this_thread = threading.local()
 
 
 class FunctionLeg(Leg[Answer]):
@@ -39,7 +41,9 @@ class FunctionLeg(Leg[Answer]):
         if self._tier.estimate is None:
             rate = self.io.engine.config.pricing_matrix.default_output_cost_per_m * PER_MILLION
             guess = self._at_default_prices("")
-            return Quote(self.name, "", False, guess, guess, rate, cap, can_lower=False, unbounded=True)
+            return Quote(
+                self.name, "", False, guess, guess, rate, cap, can_lower=False, unbounded=not self._is_nested()
+            )
         prompt, worst = self._estimate(""), self._estimate(_ONE_TOKEN * cap)
         if prompt is None or worst is None:
             raise Failure(Cause.UNFIT, "its `estimate` failed, or gave no amount in dollars")
@@ -47,6 +51,8 @@ class FunctionLeg(Leg[Answer]):
 
     async def open(self, ticket: Ticket, *, last: bool) -> Answer:
         ticket.sent = True
+        if ticket.quote.unbounded and not isinstance(self.io, AsyncIo):
+            _this_thread.ticket = ticket
         if self._stream and self._tier.stream_call is not None:
             answer = _Streamed(self, ticket)
             await answer.start(self._tier.stream_call, self._arguments)
@@ -62,6 +68,11 @@ class FunctionLeg(Leg[Answer]):
             task.add_done_callback(lambda done: done.cancelled() or done.exception())
             task.add_done_callback(lambda _: self.io.engine.abandon_soon(ticket))
             raise
+
+    def _is_nested(self) -> bool:
+        """A call from inside a tier's function, or beside its open stream, would wait for its own thread."""
+        outer: Ticket | None = getattr(_this_thread, "ticket", None)
+        return outer is not None and not outer.ended and not isinstance(self.io, AsyncIo)
 
     def bill_for(self, text: str, *, whole: bool) -> Bill:
         """For a call that didn't say what it cost."""

@@ -2,13 +2,12 @@
 
 import os
 import time
-from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta
 
 from ..core.money import to_usd
-from ..engine.config import PricingMatrix, validated
+from ..engine.config import PricingMatrix, user_path, validated
 from ..engine.pricing import Pricer, plain_cost
 from ..engine.report import read_summary, report_of
 from ..store.problems import Problems
@@ -30,5 +29,5 @@ def estimate_cost(model: str, input_tokens: int, output_tokens: int) -> float:
 
 def cost_report(ledger_path: str | os.PathLike[str] = DEFAULT_LEDGER) -> dict[str, Any]:
     """What `llm-cb cost --json` prints. "Today" is in the machine's time zone."""
-    report = report_of(read_summary(Path(ledger_path).expanduser(), None), time.time())
+    report = report_of(read_summary(user_path(ledger_path), None), time.time())
     return {**report, "ledger": os.fspath(ledger_path)}

@@ -48,7 +48,7 @@ class ProviderLeg(Leg[Answer]):
             variable = BUILT_IN[target.provider.name].key_variable
             raise Failure(Cause.UNFIT, f"no API key; pass api_key or set {variable}")
         if self._http is None:
-            cap_field = target.provider.cap_field
+            cap_field = target.cap_field
             path, body = protocol.compose(self._prompt, target.model, stream=self._stream, cap_field=cap_field)
             if protocol is CHAT:
                 self._http = chat_leg(self._io, target, body)
@@ -87,7 +87,9 @@ class _Text(Answer):
             while not self._pieces and not self._finished:
                 if self._framer is None:
                     self._finished = True
-                    self._take(self._decoded(await reply.whole(MAX_REPLY_BYTES)))
+                    body = self._decoded(await reply.whole(MAX_REPLY_BYTES))
+                    for payload in list(sse.payloads(body)) or [body]:
+                        self._take(payload)
                 else:
                     assert reply.rest is not None
                     chunk, reply.first = reply.first or await reply.rest.read(), b""

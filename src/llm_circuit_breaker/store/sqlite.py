@@ -132,7 +132,7 @@ class SqliteStore:
 
     def _connect(self, options: str) -> sqlite3.Connection:
         uri = f"file:{quote(os.fsencode(self._path))}?{options}"
-        return sqlite3.connect(uri, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+        return sqlite3.connect(uri, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
 
     def _open_and_read(self) -> tuple[bytes | None, list[bytes]]:
         self.close()

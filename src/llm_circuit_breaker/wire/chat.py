@@ -8,6 +8,7 @@ from msgspec import UNSET, Raw, Struct
 
 from ..core.steps import ToolCall
 from .attachments import Scanner
+from .failures import Envelope
 from .history import Turn, arguments_of, prompt_digest, text_of, trail_of
 from .openai_usage import reported_cost, usage_of
 from .protocol import SEARCH, Conversational, Facts, Prompt, Reading, Said, messages_in, tools_in
@@ -103,6 +104,16 @@ class Chat(Conversational):
         done = block[-16:].rstrip().endswith(b"[DONE]")
         reading.final |= done and bool(reading.parts)
         return done
+
+    def is_prelude(self, event: Envelope) -> bool:
+        said = (
+            value
+            for choice in dicts(event.choices)
+            for name, value in as_dict(choice.get("delta")).items()
+            if name != "role"
+        )
+        ended = (choice.get("finish_reason") or choice.get("text") for choice in dicts(event.choices))
+        return event.choices is not None and not any(said) and not any(ended)
 
     def capped(self, body: bytes, cap: int, field: str) -> Json:
         fields = decode_fields(body)

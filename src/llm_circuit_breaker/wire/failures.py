@@ -44,9 +44,11 @@ class Envelope(Struct):
     error: Any = None
     code: Any = None
     message: Any = None
+    choices: Any = None
     response: "Envelope | None" = None
 
 
+_LONGEST_MESSAGE = 500
 _decode_envelope = msgspec.json.Decoder(Envelope).decode
 
 _QUOTA = re.compile(
@@ -89,7 +91,9 @@ def error_in_reply(status: int, headers: Mapping[str, str], body: bytes, now: fl
     message = as_text(error) or as_text(as_dict(error).get("message")) or text
     cause = _cause(status, text.lower())
     sizes = [_number(pattern, text) for pattern in (_PROMPT_TOKENS, _CONTEXT_TOKENS) if cause is Cause.TOO_LONG]
-    return ProviderError(cause, status, message[:500], _retry_after(headers, text, now), *sizes)
+    if len(message) > _LONGEST_MESSAGE:  # at a space, since half a key could no longer be redacted
+        message = message[:_LONGEST_MESSAGE].rpartition(" ")[0]
+    return ProviderError(cause, status, message, _retry_after(headers, text, now), *sizes)
 
 
 def envelope_of(payload: bytes) -> Envelope:

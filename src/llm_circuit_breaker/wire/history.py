@@ -15,6 +15,7 @@ from ..core.steps import Step, ToolCall, Trail, action_of
 from .values import Json, as_dict, as_text, dicts, encode, parse
 
 _OPENING_MESSAGES = 8
+_TURNS_IN_ONE_ANSWER = 3  # each user's turn beyond these is a step of its own
 _MAX_OPENERS = 2048
 _RANDOM_ID_LENGTH = 16
 _INCIDENTAL = frozenset({"cache_control", "id", "tool_use_id", "call_id"})
@@ -71,7 +72,7 @@ def _turn(message: Raw, read: TurnReader) -> Turn | None:
 
 def _opening(messages: Sequence[Raw], read: TurnReader) -> int:
     """What the user said before the model first spoke."""
-    said = []
+    said: list[int] = []
     for message in messages[:_OPENING_MESSAGES]:
         key = (read, xxh3_64_intdigest(message))
         if (known := _openers.get(key)) is None:
@@ -80,7 +81,7 @@ def _opening(messages: Sequence[Raw], read: TurnReader) -> int:
             turn = _turn(message, read)
             words = None if turn is None else xxh3_64_intdigest(without_reminders(turn.text))
             known = _openers[key] = (turn is not None and turn.by_model, words)
-        if known[0]:
+        if known[0] or len(said) == _TURNS_IN_ONE_ANSWER:
             break
         if known[1] is not None:
             said.append(known[1])
@@ -89,6 +90,7 @@ def _opening(messages: Sequence[Raw], read: TurnReader) -> int:
 
 def _steps(messages: Sequence[Raw], read: TurnReader, opening: int, *, kept: bool) -> Iterator[Step]:
     answers: list[Turn] = []
+    places: list[int] = []
     spoken: list[Turn] = []
     depth = 0
     backwards = ((index, _turn(messages[index], read)) for index in reversed(range(len(messages))))
@@ -102,9 +104,15 @@ def _steps(messages: Sequence[Raw], read: TurnReader, opening: int, *, kept: boo
             continue
         if spoken:
             yield _step(spoken, answers, opening, depth)
-            answers, spoken = [], []
+            answers, places, spoken = [], [], []
         if index >= 0:
             answers.append(turn)
+            places.append(index)
+        if len(answers) > _TURNS_IN_ONE_ANSWER and not any(
+            each.results for each in answers[: _TURNS_IN_ONE_ANSWER + 1]
+        ):
+            place, text = places.pop(0), answers.pop(0).text
+            yield Step(digest(opening, place), Action(0), [text], place - 1, unanswered=True)
     if kept and answers:
         yield Step(0, None, _results(answers), 0)
 

@@ -55,10 +55,16 @@ def from_lm_studio(listing: Json, model: str) -> Traits | None:
 
 
 def from_model_list(listing: Json, model: str) -> Traits | None:
-    if any(entry.get("owned_by") == "library" for entry in dicts(listing.get("data"))):
+    if any(map(_is_ollamas, dicts(listing.get("data")))):
         return Traits("ollama")  # under another name in the config
     context = as_count(_entry(listing, model).get("max_model_len"))
     return Traits("vllm", context) if context else None
+
+
+def _is_ollamas(entry: Json) -> bool:
+    """Ollama's models are `NAMESPACE/name:tag`, and it gives the namespace as the owner."""
+    owner, name = entry.get("owned_by"), f"/{entry.get('id')}"
+    return owner == "library" or (":" in name and owner == name.split("/")[-2] != "")
 
 
 def _entry(listing: Json, model: str) -> Json:

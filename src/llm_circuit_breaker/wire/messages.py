@@ -10,6 +10,7 @@ from ..core.steps import ToolCall
 from ..core.usage import Usage
 from . import sse
 from .attachments import Scanner
+from .failures import Envelope
 from .history import Turn, prompt_digest, text_of, trail_of
 from .openai_usage import reported_cost
 from .protocol import (
@@ -103,6 +104,9 @@ class Messages(Conversational):
 
     def ends(self, block: bytes, reading: Reading) -> bool:
         return b"message_stop" in block[-64:] and b'"type":"message_stop"' in block[-64:].replace(b" ", b"")
+
+    def is_prelude(self, event: Envelope) -> bool:
+        return event.type in ("ping", "message_start")
 
     def error(self, status: int, kind: ErrorKind, message: str) -> Json:
         return {"type": "error", "error": {"type": kind, "message": message}}

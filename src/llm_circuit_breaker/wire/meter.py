@@ -5,13 +5,14 @@ from . import sse
 from .codecs import TooLarge, Undecodable, decoder_for
 from .failures import ProviderError, envelope_of, error_in_event
 from .protocol import Reading, WireProtocol
-from .values import BAD_JSON
+from .values import BAD_JSON, with_whole_characters
 
 MAX_REPLY_BYTES = 256 << 20
 
 # For a stream that reports no usage: about what an event carries, and what its envelope takes.
 _TOKENS_PER_EVENT = 3
 _EVENT_OVERHEAD = 300
+_EMPTY_BYTES, _EMPTY_EVENTS = 700, 5  # what a reply with no answer in it may take
 _SAMPLE_BYTES = 2048  # of each block, to count its events by
 
 
@@ -22,7 +23,7 @@ class Meter:
         self, protocol: WireProtocol, content_type: str, encoding: str | None, *, hide_usage: bool = False
     ) -> None:
         self.reading = Reading()
-        self.is_events = "event-stream" in content_type
+        self.is_events = "event-stream" in content_type.lower()
         self.rewrites = hide_usage and self.is_events  # then it gives decoded, whole events
         self.opened = False  # the answer proper has begun
         self.ended = False
@@ -59,6 +60,9 @@ class Meter:
             rest = self._read_events(self._framer.rest())
         elif body:
             self._read(body)
+            if not reading.parts and body.lstrip().startswith((b"data:", b"event:")):
+                self._read_events(body)  # a stream labelled as JSON
+                self.is_events, body = True, b""
         self._protocol.conclude(reading)
         if body and reading.parts:
             reading.final = True
@@ -67,6 +71,15 @@ class Meter:
             self.error = next(filter(None, errors), None)
         self.opened |= bool(body) and self.error is None
         return rest if self.rewrites else b""
+
+    @property
+    def came_whole(self) -> bool:
+        """A stream that stops without its closing event was cut, however cleanly its connection closed."""
+        return self.opened and (not self.is_events or self.ended or self.reading.final)
+
+    def looks_empty(self) -> bool:
+        envelope = _EMPTY_EVENTS * _EVENT_OVERHEAD if self.is_events else _EMPTY_BYTES
+        return self.reading.empty or (self._size <= envelope and self._events <= _EMPTY_EVENTS)
 
     def output_seen(self) -> int:
         """A high estimate of the tokens that have passed."""
@@ -104,7 +117,7 @@ class Meter:
     def _read_opening(self, block: bytes) -> None:
         for event in map(envelope_of, sse.payloads(block)):
             self.error = error_in_event(event)
-            self.opened = self.error is None and not self._protocol.is_prelude(event.type)
+            self.opened = self.error is None and not self._protocol.is_prelude(event)
             if self.opened or self.error is not None:
                 return
 
@@ -112,4 +125,5 @@ class Meter:
         try:
             return self._protocol.read(payload, self.reading)
         except BAD_JSON:
-            return False
+            mended = with_whole_characters(payload)
+            return mended != payload and self._read(mended)

@@ -12,6 +12,7 @@ from ..core.steps import Trail
 from ..core.usage import Usage, tokens_in
 from . import sse
 from .attachments import Extras
+from .failures import Envelope
 from .values import Json, as_count, as_text, dicts, encode, parse
 
 FRAMING_TOKENS = 1_000  # what providers add around a prompt, mostly to describe tools
@@ -135,6 +136,7 @@ class Reading(Struct):
     us_only: bool = False
     cost_usd: float | None = None  # the provider's own figure
     reply_id: str = ""
+    empty: bool = False  # it is known to hold no answer
     running: bool = False  # a background call that the provider is still working on
     action: Action | None = None
     carried: Json = {}  # the protocol's own, between events
@@ -183,8 +185,8 @@ class WireProtocol(ABC):
         """The top-level fields that set the output cap. `field` is for a request that names none."""
         return {field: cap}
 
-    def is_prelude(self, kind: object) -> bool:
-        """Whether an event of this type opens a stream that may yet turn out to be a refusal."""
+    def is_prelude(self, event: Envelope) -> bool:
+        """Whether the event has nothing of the answer, so that the stream may yet turn out to be a refusal."""
         return False
 
     def error(self, status: int, kind: ErrorKind, message: str) -> Json:

@@ -10,6 +10,7 @@ from ..core.steps import ToolCall
 from ..core.usage import Usage
 from . import sse
 from .attachments import Scanner
+from .failures import Envelope
 from .history import Turn, action_in, arguments_of, prompt_digest, text_of, trail_of
 from .openai_usage import reported_cost, usage_of
 from .protocol import Facts, Reading, WireProtocol, messages_in, tools_in
@@ -101,14 +102,15 @@ class Responses(WireProtocol):
             return False
         usage, output = usage_of(reply.usage), dicts(parse(reply.output))
         reading.parts, reading.final = [usage], True
+        reading.empty = not any(item.get("type") in ("message", "function_call") for item in output)
         reading.variant = as_text(reply.service_tier) or None
         reading.cost_usd = reported_cost(reply.usage)
         reading.action = action_in([turn for turn in map(turn_of, output) if turn and turn.by_model])
         reading.extras = _tool_usage(usage, as_dict(reply.tool_usage), output)
         return False
 
-    def is_prelude(self, kind: object) -> bool:
-        return kind in _PRELUDE
+    def is_prelude(self, event: Envelope) -> bool:
+        return event.type in _PRELUDE
 
     def stream_error(self, error: Json) -> bytes:
         cause = as_dict(error.get("error"))

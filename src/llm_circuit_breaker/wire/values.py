@@ -1,5 +1,6 @@
 """Reading JSON that someone else wrote: a field of the wrong type counts as absent."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -12,6 +13,7 @@ BAD_JSON = (ValueError, RecursionError)
 
 NULL = Raw(b"null")
 _MAX_COUNT = 10**9
+_ESCAPES = re.compile(rb"(?i)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)")
 
 encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder().decode
@@ -22,7 +24,14 @@ def parse(data: bytes | Raw | str) -> Any:
     try:
         return decode(data)
     except BAD_JSON:
-        return None
+        original = data.encode(errors="replace") if isinstance(data, str) else bytes(data)
+        mended = with_whole_characters(original)
+        return None if mended == original else parse(mended)
+
+
+def with_whole_characters(data: bytes) -> bytes:
+    """A model's text may end in half an emoji, which strict JSON can't hold."""
+    return _ESCAPES.sub(lambda found: rb"\ufffd" if found[1] else found[0], data)
 
 
 def as_dict(value: object) -> Json:

@@ -118,7 +118,7 @@ class DirectLeg(Leg[Reply]):
             return caps.CapStyle(protocol.cap_fields[0])
         if self.request.facts.cap:
             return caps.CapStyle(next(iter(CHAT.capped(self.request.plain, 1, ""))))
-        return caps.CapStyle(self.target.provider.cap_field if "/chat/" in self.request.url else "max_tokens")
+        return caps.CapStyle(self.target.cap_field if "/chat/" in self.request.url else "max_tokens")
 
     def _adjust(self, ticket: Ticket, error: ProviderError) -> bool:
         """Whether the refusal was of something that we added, and is now put right."""

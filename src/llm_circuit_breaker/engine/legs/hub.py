@@ -46,7 +46,7 @@ class HubLeg(Leg[Reply]):
             target, provider = self._target, self._target.provider
             try:
                 self._translation = translation_for(self._origin, self._request.plain, target.model)
-                body = in_dialect(self._translation.request, provider.name, provider.cap_field, local=target.local)
+                body = in_dialect(self._translation.request, provider.name, target.cap_field, local=target.local)
             except Untranslatable as error:
                 raise Failure(Cause.UNFIT, str(error)) from None
             self._chat = chat_leg(self._io, target, body)

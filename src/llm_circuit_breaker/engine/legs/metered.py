@@ -74,7 +74,7 @@ class MeteredBody:
             return
         if meter.reading.running and self._facts.background:
             await self._io.run(engine.leave_running, ticket, digest(meter.reading.reply_id))
-        elif meter.error is not None and not meter.opened and not meter.reading.parts:
+        elif meter.error is not None and not meter.opened and not meter.reading.final:
             ticket.sent = False  # a refusal, though its status was 200
             await self._io.run(engine.abandon, ticket)
         else:
@@ -82,7 +82,7 @@ class MeteredBody:
 
     def _bill(self, engine: Engine, *, finished: bool) -> Bill:
         facts, reading = self._facts, self.meter.reading
-        if reading.final and reading.parts.count(_NOTHING) < len(reading.parts):  # zeros are no report
+        if self._is_reported_whole():
             bill = exact_bill(engine, self._ticket, self._target, reading)
             if not bill.cost and facts.audio_seconds + facts.characters:
                 bill = self._estimate(engine, finished=finished)  # reported in units that it isn't priced in
@@ -95,12 +95,22 @@ class MeteredBody:
             bill.kept_as, bill.action = (digest(reading.reply_id), *same_key), reading.action
         return bill
 
+    def _is_reported_whole(self) -> bool:
+        """A count of nothing is no report, unless the reply really is empty."""
+        reading = self.meter.reading
+        usage = _total(reading.parts)
+        if not reading.final or reading.parts.count(_NOTHING) == len(reading.parts):
+            return False
+        if not self._facts.can_cap or reading.cost_usd is not None:
+            return True
+        return usage.input_tokens > 0 and (usage.output_tokens > 0 or self.meter.looks_empty())
+
     def _estimate(self, engine: Engine, *, finished: bool) -> Bill:
         hold, facts, reading = self._ticket.hold, self._facts, self.meter.reading
         reported = _total(reading.parts)
         seen = max(self.meter.output_seen(), reported.output_tokens) if facts.can_cap else hold.output_cap
         cap = self._ticket.cap or hold.output_cap
-        output = unreported_output(cap, engine.now() - hold.at, seen, finished=finished and self.meter.opened)
+        output = unreported_output(cap, engine.now() - hold.at, seen, finished=finished and self.meter.came_whole)
         if reported.input_tokens and facts.can_cap:
             reading.parts[-1].output_tokens += max(output - reported.output_tokens, 0)
             bill = exact_bill(engine, self._ticket, self._target, reading)

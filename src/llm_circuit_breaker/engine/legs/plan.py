@@ -16,6 +16,8 @@ from .hub import HubLeg
 from .native import NativeLeg
 from .request import Request
 
+_OLLAMA_PORT = ":11434"  # under any name, its `/v1` routes would cut a long prompt
+
 
 def legs_for(io: Io, wanted: Target, request: Request, path: str, fallbacks: Sequence[Target]) -> list[Leg[Reply]]:
     """For a conversation, which any tier may take."""
@@ -23,7 +25,7 @@ def legs_for(io: Io, wanted: Target, request: Request, path: str, fallbacks: Seq
         request = kept.written_out(request, path)
     origin = Origin(request.protocol, path, wanted.provider.name)
     legs: list[Leg[Reply]]
-    if wanted.provider.name == "ollama":
+    if wanted.provider.name == "ollama" or (wanted.local and wanted.provider.origin.endswith(_OLLAMA_PORT)):
         legs = [HubLeg(io, wanted, request, origin, wanted=True)]
     else:
         legs = [(ResumingLeg if request.protocol is MESSAGES else DirectLeg)(io, wanted, request, relayed=True)]

@@ -31,7 +31,9 @@ async def traits_of(io: Io, target: Target) -> Traits:
             with suppress(Broken, TimeoutError):  # some answer one request at a time, and are merely busy
                 traits = await _identify(io, target)
         if traits.server == "ollama":
-            traits = from_ollama_show(await _ask(io, target, target.provider.url("/api/show"), {"model": target.model}))
+            with suppress(Broken, TimeoutError):
+                show = await _ask(io, target, target.provider.url("/api/show"), {"model": target.model})
+                traits = from_ollama_show(show)
     except (TransportError, TimeoutError) as error:
         failure = Failure(Cause.DOWN, str(error) or "it doesn't answer")
         failure.whole_provider = True

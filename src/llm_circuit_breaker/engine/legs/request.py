@@ -5,7 +5,6 @@ import json
 from msgspec import Struct
 from multidict import CIMultiDict, MultiMapping
 
-from ...core.admission import USEFUL_CAP
 from ...core.names import clean_name
 from ...core.usage import tokens_in
 from ...wire.gemini import model_in
@@ -41,8 +40,10 @@ def read_request(protocol: WireProtocol, path: str, body: bytes) -> tuple[bytes,
             body = json.dumps(lenient, ensure_ascii=False).encode(errors="replace")
             facts = protocol.facts(body, path)
         except BAD_JSON:
-            model = model_in(path)  # Gemini's: it takes even trailing commas, so an answer may come
-            facts = Facts(model, input_tokens=tokens_in(len(body)) + 1, cap=USEFUL_CAP if model else 0, can_cap=False)
+            # Gemini takes even trailing commas. We can neither read that request's cap nor set one.
+            model = model_in(path)
+            cap = None if model and b"contents" in body else 0
+            facts = Facts(model, input_tokens=tokens_in(len(body)) + 1, cap=cap, can_cap=False)
     facts.model = clean_name(facts.model)
     return body, facts
 
