@@ -13,6 +13,7 @@ from filelock import FileLock
 from .protocol import FORMAT_VERSION, LostPlace, StoreError, refuse_newer
 
 BUSY_SECONDS = 5
+_INDEX_BLOCK = 32_768
 _SCHEMA = f"""
     PRAGMA page_size = 1024;
     PRAGMA journal_mode = WAL;
@@ -36,6 +37,7 @@ class SqliteStore:
     def __init__(self, path: Path) -> None:
         self.description = self._path = str(path)
         self._db: sqlite3.Connection | None = None
+        self._index = f"{path}-shm"
         self._inode = 0
         self._seq = 0
         self._unwritable: str | None = None
@@ -63,6 +65,7 @@ class SqliteStore:
                 raise StoreError(self._unwritable)
             if db is None or os.stat(self._path).st_ino != self._inode:
                 raise LostPlace
+            self._mend_index()
             if record is None:
                 return self._read_new(db)
             if db.execute(_APPEND_IF_CURRENT, (self._seq, record)).rowcount:
@@ -80,6 +83,7 @@ class SqliteStore:
 
     def begin_group(self) -> None:
         if self._db is not None:
+            self._mend_index()
             with suppress(sqlite3.Error):  # the first append will meet the same error
                 self._db.execute("BEGIN IMMEDIATE")
 
@@ -116,8 +120,17 @@ class SqliteStore:
 
     def close(self) -> None:
         if self._db is not None:
+            self._mend_index()
             self._db.close()
             self._db = None
+
+    def _mend_index(self) -> None:
+        """SQLite maps this file into memory, so touching it after it was cut short would kill the process."""
+        try:
+            if os.stat(self._index).st_size < _INDEX_BLOCK:
+                os.truncate(self._index, 32 * _INDEX_BLOCK)  # SQLite rebuilds an index of zeros
+        except OSError:
+            pass  # a file that is gone stays mapped
 
     def _delete(self) -> None:
         self.close()
