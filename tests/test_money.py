@@ -252,7 +252,7 @@ class TestMissingUsage:
             ("chat", {"usage": {"prompt_tokens": 10, "completion_tokens": None}}),
             ("chat", {"usage": {"completion_tokens": 400}}),
             ("messages", {"usage": {"input_tokens": 10}}),
-            ("responses", {"usage": {"input_tokens": 10, "output_tokens": 0}}),
+            ("responses", {"usage": {"input_tokens": 10}}),
             ("gemini", {"usageMetadata": {"promptTokenCount": 10}}),
         ],
     )
@@ -264,10 +264,17 @@ class TestMissingUsage:
 
     @every_protocol
     @streamed_and_not
-    def test_an_answer_that_really_is_empty_is_exact(self, proxy, provider, protocol, stream):
-        provider.answer = Answer("", output_tokens=0)
+    @pytest.mark.parametrize("answer", [Answer("word " * 400, 100, 0), Answer("word " * 400, 0, 20)])
+    def test_a_zero_that_is_reported_is_believed(self, proxy, provider, protocol, stream, answer):
+        provider.answer = answer
         proxy.ask(protocol, stream=stream)
         assert (only_line(proxy)["cost_usd"], only_line(proxy).get("estimated")) == (0.0003, None)
+
+    def test_a_running_count_that_stops_at_zero(self, proxy, provider):
+        first = {"choices": [{"delta": {"content": "a"}}], "usage": {"prompt_tokens": 5, "completion_tokens": 0}}
+        provider.answer = Raw([sse(first), *EVENTS["chat"](Answer("word " * 400, usage=False), MODEL)])
+        proxy.ask(stream=True)
+        assert only_line(proxy)["estimated"] and only_line(proxy)["output_tokens"] >= 400
 
     @every_protocol
     def test_a_stream_that_closes_cleanly_before_its_end(self, proxy, provider, protocol):

@@ -10,7 +10,7 @@ from ..core.steps import ToolCall
 from .attachments import Scanner
 from .failures import Envelope
 from .history import Turn, arguments_of, prompt_digest, text_of, trail_of
-from .openai_usage import reported_cost, usage_of
+from .openai_usage import is_partial, reported_cost, usage_of
 from .protocol import SEARCH, Conversational, Facts, Prompt, Reading, Said, messages_in, tools_in
 from .values import NULL, Json, as_count, as_dict, as_text, decode_fields, dicts, parse, with_fields
 
@@ -92,7 +92,7 @@ class Chat(Conversational):
         usage = as_dict(reply.usage) or as_dict(as_dict(reply.x_groq).get("usage"))
         if not usage:
             return False
-        reading.parts = [usage_of(usage)]
+        reading.parts, reading.partial = [usage_of(usage)], is_partial(usage)
         reading.model = as_text(reply.model) or reading.model
         reading.variant = as_text(reply.service_tier) or reading.variant
         reading.cost_usd = reported_cost(usage)
@@ -102,7 +102,8 @@ class Chat(Conversational):
 
     def ends(self, block: bytes, reading: Reading) -> bool:
         done = block[-16:].rstrip().endswith(b"[DONE]")
-        reading.final |= done and bool(reading.parts)
+        if done and reading.parts and not reading.final:
+            reading.final, reading.partial = True, True  # a running count, which may have stopped at zero
         return done
 
     def is_prelude(self, event: Envelope) -> bool:

@@ -127,6 +127,7 @@ class Gemini(Conversational):
     def conclude(self, reading: Reading) -> None:
         if usage := reading.carried.get("usage"):
             reading.parts = [_usage(usage, reading.carried.get("searches", 0))]
+            reading.partial = "candidatesTokenCount" not in usage
             reading.variant = as_text(usage.get("serviceTier")).lower() or None
 
     def capped(self, body: bytes, cap: int, field: str) -> Json:

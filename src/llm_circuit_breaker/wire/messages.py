@@ -12,7 +12,7 @@ from . import sse
 from .attachments import Scanner
 from .failures import Envelope
 from .history import Turn, prompt_digest, text_of, trail_of
-from .openai_usage import reported_cost
+from .openai_usage import is_partial, reported_cost
 from .protocol import (
     Conversational,
     ErrorKind,
@@ -96,6 +96,7 @@ class Messages(Conversational):
         # The top level leaves out compaction, advisors and declined attempts.
         reading.parts = [_usage(part) for part in dicts(usage.get("iterations")) or [usage]]
         reading.parts[0].web_searches = as_count(as_dict(usage.get("server_tool_use")).get("web_search_requests"))
+        reading.partial = is_partial(usage)
         reading.final = event.type != "message_start"
         reading.variant = "fast" if usage.get("speed") == "fast" else None
         reading.us_only = usage.get("inference_geo") == "us"

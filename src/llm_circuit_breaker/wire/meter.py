@@ -79,7 +79,7 @@ class Meter:
 
     def looks_empty(self) -> bool:
         envelope = _EMPTY_EVENTS * _EVENT_OVERHEAD if self.is_events else _EMPTY_BYTES
-        return self.reading.empty or (self._size <= envelope and self._events <= _EMPTY_EVENTS)
+        return self._size <= envelope and self._events <= _EMPTY_EVENTS
 
     def output_seen(self) -> int:
         """A high estimate of the tokens that have passed."""

@@ -33,6 +33,11 @@ def usage_of(usage: Json) -> Usage:
     return found
 
 
+def is_partial(usage: Json) -> bool:
+    names = ("prompt_tokens", "completion_tokens") if "prompt_tokens" in usage else ("input_tokens", "output_tokens")
+    return usage.get(names[0]) is None or usage.get(names[1]) is None
+
+
 def reported_cost(usage: Json) -> float | None:
     """OpenRouter's and xAI's own figure, in dollars."""
     ticks = usage.get("cost_in_usd_ticks")

@@ -136,7 +136,7 @@ class Reading(Struct):
     us_only: bool = False
     cost_usd: float | None = None  # the provider's own figure
     reply_id: str = ""
-    empty: bool = False  # it is known to hold no answer
+    partial: bool = False  # the count of input or of output was left out
     running: bool = False  # a background call that the provider is still working on
     action: Action | None = None
     carried: Json = {}  # the protocol's own, between events

@@ -12,7 +12,7 @@ from . import sse
 from .attachments import Scanner
 from .failures import Envelope
 from .history import Turn, action_in, arguments_of, prompt_digest, text_of, trail_of
-from .openai_usage import reported_cost, usage_of
+from .openai_usage import is_partial, reported_cost, usage_of
 from .protocol import Facts, Reading, WireProtocol, messages_in, tools_in
 from .values import NULL, Json, as_count, as_dict, as_text, dicts, parse
 
@@ -102,7 +102,7 @@ class Responses(WireProtocol):
             return False
         usage, output = usage_of(reply.usage), dicts(parse(reply.output))
         reading.parts, reading.final = [usage], True
-        reading.empty = not any(item.get("type") in ("message", "function_call") for item in output)
+        reading.partial = is_partial(reply.usage)
         reading.variant = as_text(reply.service_tier) or None
         reading.cost_usd = reported_cost(reply.usage)
         reading.action = action_in([turn for turn in map(turn_of, output) if turn and turn.by_model])

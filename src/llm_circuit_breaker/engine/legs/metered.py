@@ -96,13 +96,13 @@ class MeteredBody:
         return bill
 
     def _is_reported_whole(self) -> bool:
-        """A count of nothing is no report, unless the reply really is empty."""
+        """Zeros throughout are no report. A count may be left out only if the reply really is empty."""
         reading = self.meter.reading
-        usage = _total(reading.parts)
         if not reading.final or reading.parts.count(_NOTHING) == len(reading.parts):
             return False
-        if not self._facts.can_cap or reading.cost_usd is not None:
+        if not reading.partial or reading.cost_usd is not None:
             return True
+        usage = _total(reading.parts)
         return usage.input_tokens > 0 and (usage.output_tokens > 0 or self.meter.looks_empty())
 
     def _estimate(self, engine: Engine, *, finished: bool) -> Bill:
