@@ -113,9 +113,14 @@ class Rules:
         cap = quote.cap
         amount = quote.worst(cap)
         if budgets := self.budgets(book, run, now):
-            poorest = min(budgets, key=_left)
-            busiest = min(budgets, key=_unheld)
-            left, free = _left(poorest), _unheld(busiest)
+            poorest, busiest = budgets[0], budgets[0]
+            left = poorest.limit - poorest.spent
+            free = left - poorest.held
+            for budget in budgets[1:]:
+                if (room := budget.limit - budget.spent) < left:
+                    poorest, left = budget, room
+                if room - budget.held < free:
+                    busiest, free = budget, room - budget.held
             if left <= 0:
                 return Spent(poorest, 0)
             if quote.unbounded:
@@ -154,14 +159,6 @@ class Rules:
                 )
                 return Trip(rule, EVERYONE, now, reason, spent)
         return None
-
-
-def _left(budget: Budget) -> Nanos:
-    return budget.limit - budget.spent
-
-
-def _unheld(budget: Budget) -> Nanos:
-    return budget.limit - budget.spent - budget.held
 
 
 def _least_cap(quote: Quote) -> int:

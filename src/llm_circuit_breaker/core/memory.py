@@ -56,9 +56,12 @@ class Memory(Struct, array_like=True):
     contexts: dict[int, Context] = {}
 
     def update(self, other: "Memory") -> None:
-        self.streaks.update(other.streaks)
-        self.counters.update(other.counters)
-        self.contexts.update(other.contexts)
+        if other.streaks:
+            _refresh(self.streaks, other.streaks)
+        if other.counters:
+            _refresh(self.counters, other.counters)
+        if other.contexts:
+            _refresh(self.contexts, other.contexts)
 
     def forget(self, scope: int | None) -> None:
         """Drop what counts against `scope`, or against anyone."""
@@ -71,6 +74,13 @@ class Memory(Struct, array_like=True):
         self.contexts = _newest(self.contexts, now)
 
 
+def _refresh(notes: dict[int, _NoteT], newer: dict[int, _NoteT]) -> None:
+    """Keeps the notes in the order in which they were written."""
+    for key, note in newer.items():
+        notes.pop(key, None)
+        notes[key] = note
+
+
 def _newest(notes: dict[int, _NoteT], now: float) -> dict[int, _NoteT]:
-    kept = sorted(notes.items(), key=lambda item: item[1].at)[-MAX_NOTES:]
-    return {key: note for key, note in kept if note.at > now - MAX_AGE}
+    oldest = now - MAX_AGE
+    return {key: note for key, note in list(notes.items())[-MAX_NOTES:] if note.at > oldest}

@@ -11,7 +11,7 @@ from ..core.events import Noticed, Tripped
 from ..core.transitions import last_reset
 from ..core.trips import Trip
 from ..store.problems import log
-from .notices import Notice, budget_notice, trip_notice
+from .notices import WARN_AT, Notice, budget_notice, trip_notice
 from .state import SharedState
 
 _T = TypeVar("_T")
@@ -25,7 +25,8 @@ class Alerts:
         if trip := self.rules.speeding(self._journal.book, now):
             self.trip(trip)
         for budget in self.rules.budgets(self._journal.book, run, now):
-            self.announce(budget_notice(budget, now))
+            if budget.spent >= budget.limit * WARN_AT:
+                self.announce(budget_notice(budget, now))
 
     def trip(self, trip: Trip) -> None:
         state = self._journal.book.state

@@ -203,7 +203,7 @@ class Journal:
 
 
 def _apply(book: Book, events: Sequence[AnyEvent]) -> bool:
-    took_effect = [book.apply(event) for event in events]
+    took_effect = list(map(book.apply, events))
     book.state.records += 1
     if book.state.records % RECORDS_PER_SNAPSHOT == 0:
         book.prune()

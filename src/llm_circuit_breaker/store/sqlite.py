@@ -63,9 +63,12 @@ class SqliteStore:
             db = self._db
             if db is None and self._unwritable is not None:
                 raise StoreError(self._unwritable)
-            if db is None or os.stat(self._path).st_ino != self._inode:
+            if db is None:
                 raise LostPlace
-            self._mend_index()
+            if not db.in_transaction:  # a group is followed by an exchange of its own
+                self._mend_index()
+                if os.stat(self._path).st_ino != self._inode:
+                    raise LostPlace
             if record is None:
                 return self._read_new(db)
             if db.execute(_APPEND_IF_CURRENT, (self._seq, record)).rowcount:

@@ -85,7 +85,7 @@ def _opening(messages: Sequence[Raw], read: TurnReader) -> int:
             break
         if known[1] is not None:
             said.append(known[1])
-    return digest(said)
+    return xxh3_64_intdigest(array("Q", said))
 
 
 def _steps(messages: Sequence[Raw], read: TurnReader, opening: int, *, kept: bool) -> Iterator[Step]:
