@@ -29,7 +29,11 @@ def compare(folder: Path, seconds: float) -> None:
         idle = {each.name: each.megabytes() for each in everyone}
         # Rounds are interleaved, so that a slow spell of the machine falls on all alike.
         rounds = [
-            {(each.name, work.name): measure(each, work, seconds).cpu_ms for work in works for each in everyone}
+            {
+                (each.name, work.name): measure(each, work, seconds * work.longer).cpu_ms
+                for work in works
+                for each in everyone
+            }
             for _ in range(ROUNDS)
         ]
         cpu = {key: statistics.median(each[key] for each in rounds) for key in rounds[0]}

@@ -28,6 +28,7 @@ class Work:
     body: bytes
     connections: int = 8
     marker: bytes = b"[DONE]"  # in every whole reply
+    longer: int = 1  # slow calls need more time for as steady a figure
 
     def for_model(self, model: str) -> bytes:
         return self.body.replace(b'"gpt-4o-mini"', json.dumps(model).encode(), 1)
@@ -65,7 +66,7 @@ def small() -> Work:
 
 def paced() -> Work:
     path, body = request_for("chat", "Paced @N@", cap=None, stream=True, model=MODELS["chat"])
-    return Work("paced", path, _encoded(body), 20)
+    return Work("paced", path, _encoded(body), 20, longer=2)
 
 
 def long_stream(events: int) -> Work:

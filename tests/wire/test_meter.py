@@ -213,3 +213,12 @@ def test_any_reply_passes_whole_and_gives_a_sane_cost(protocol):
         meter, passed = metered(wire, chunks, content_type, chance.choice([None] * 9 + ["gzip", "new"]))
         assert passed == b"".join(chunks)
         assert 0 <= pricer.cost(TARGET, meter.reading, 0) <= 10**15
+
+
+@every_protocol
+def test_a_stream_that_comes_an_event_at_a_time(protocol):
+    meter, events = Meter(WIRE[protocol], EVENT_STREAM, None), EVENTS[protocol](Answer("word " * 50), MODEL)
+    assert list(map(meter.feed, events)) == events
+    assert meter.ended is (protocol != "gemini")  # its clients read to the end of the body
+    meter.finish()
+    assert (meter.reading.parts, meter.output_seen() >= 50) == ([Usage(100, 0, 0, 1980)], True)

@@ -60,6 +60,7 @@ _THINKING = ("thinking", "redacted_thinking")
 
 class Messages(Conversational):
     name = "messages"
+    end_marker = b"message_stop"
     cap_fields = ("max_tokens",)
     ping = sse.event({"type": "ping"}, "ping")
 

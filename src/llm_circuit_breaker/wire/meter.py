@@ -34,15 +34,25 @@ class Meter:
         self._readable = not content_type.startswith(("audio/", "image/", "video/"))
         self._body: list[bytes] = []
         self._last_block = b""
+        self._between_events = False
         self._size = self._events = 0
 
     def feed(self, chunk: bytes) -> bytes:
         """Returns the bytes to pass on."""
+        # Nearly every chunk of a live stream is one whole event with nothing in it to read.
+        if self._between_events and len(chunk) < 2 * _EVENT_OVERHEAD and chunk.endswith(b"\n\n"):
+            protocol = self._protocol
+            if protocol.usage_marker not in chunk and protocol.end_marker not in chunk:
+                self._size += len(chunk)
+                self._events += 1
+                self._last_block = chunk
+                return chunk
         if not self._readable:
             return chunk
         try:
             if self._decoder is None:
                 kept = self._take(chunk)
+                self._between_events = self.opened and self._framer is not None and self._framer.is_empty
             else:
                 kept = b"".join([self._take(piece) for piece in self._decoder.feed(chunk)])
         except (Undecodable, TooLarge):

@@ -159,6 +159,7 @@ class WireProtocol(ABC):
     name: ClassVar[str]
     # Only events that hold this are parsed. In a JSON string its quotes would be escaped.
     usage_marker: ClassVar[bytes] = b'"usage"'
+    end_marker: ClassVar[bytes] = b"[DONE]"  # in the closing event, if `usage_marker` may not be
     cap_fields: ClassVar[tuple[str, ...]] = ()
     ping: ClassVar[bytes] = b": keep-alive\n\n"
 

@@ -31,6 +31,10 @@ class Framer:
             raise TooLarge
         return block
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._partial
+
     def rest(self) -> bytes:
         """What followed the last boundary. Some servers leave off the final blank line."""
         rest = bytes(self._partial)

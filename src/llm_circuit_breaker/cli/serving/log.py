@@ -10,7 +10,7 @@ from contextlib import suppress
 from ...core.money import dollars, to_nanos
 from ...store.lines import Line
 
-_WRITE_EVERY_SECONDS = 0.05
+_WRITE_EVERY_SECONDS = 0.1
 _MOST_UNWRITTEN = 100_000  # beyond this the oldest go; the ledger has every call
 
 
