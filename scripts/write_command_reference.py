@@ -1,12 +1,9 @@
 """Writes docs/commands.md from the commands themselves. A test checks that the page is current."""
 
-from enum import Enum
+from argparse import Action
 from pathlib import Path
-from typing import Any
 
-import typer
-
-from llm_circuit_breaker.cli.main import app
+from llm_circuit_breaker.cli.main import build_parsers
 
 PAGE = Path(__file__).parent.parent / "docs/commands.md"
 
@@ -19,31 +16,19 @@ Every command names the ledger that it used. A bad config or argument ends in on
 
 
 def reference() -> str:
-    group: Any = typer.main.get_command(app)
     sections = [_INTRO]
-    for name, command in group.commands.items():
-        rows = "".join(f"| `{_spelled(each)}` | {_explained(each)} |\n" for each in command.params)
-        table = f"\n| | |\n|---|---|\n{rows}" if rows else ""
-        sections.append(f"## `llm-cb {name}`\n\n{command.help}\n{table}")
+    for name, command in build_parsers()[1].items():
+        arguments = [each for each in command._actions if each.dest != "help"]
+        rows = "".join(f"| `{_spelled(each)}` | {(each.help or '') % vars(each)} |\n" for each in arguments)
+        sections.append(f"## `llm-cb {name}`\n\n{command.description}\n\n| | |\n|---|---|\n{rows}")
     return "\n".join(sections)
 
 
-def _spelled(parameter: Any) -> str:
-    if parameter.param_type_name == "argument":
-        return str(parameter.metavar or parameter.name.upper())
-    value = "" if parameter.is_flag else f" {parameter.metavar or parameter.name.upper()}"
-    return f"{parameter.opts[0]}{value}".replace("|", "\\|")
-
-
-def _explained(parameter: Any) -> str:
-    choices = [choice.value for choice in type(parameter.default)] if isinstance(parameter.default, Enum) else []
-    listed = f" One of {', '.join(f'`{choice}`' for choice in choices)}." if choices else ""
-    default = (
-        ""
-        if parameter.default in (None, False)
-        else f" Default: `{getattr(parameter.default, 'value', parameter.default)}`."
-    )
-    return f"{parameter.help or ''}{listed}{default}"
+def _spelled(argument: Action) -> str:
+    value = "\\|".join(argument.choices or ()) or argument.metavar or argument.dest.upper()
+    if not argument.option_strings:
+        return f"[{value}]" if argument.nargs == "?" else str(value)
+    return argument.option_strings[0] + ("" if argument.nargs == 0 else f" {value}")
 
 
 if __name__ == "__main__":

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import msgspec
 import pytest
-import typer
 import yaml
 from msgspec import inspect
 
 from llm_circuit_breaker import library
-from llm_circuit_breaker.cli.main import app
+from llm_circuit_breaker.cli.main import build_parsers
 from llm_circuit_breaker.engine.config import Config
 from llm_circuit_breaker.engine.config_file import load_config
 from llm_circuit_breaker.library.httpx_io import HttpxIo
@@ -65,10 +64,10 @@ def test_config_examples_load(page, tmp_path):
 
 @pages_with("sh")
 def test_command_examples_use_real_commands_and_options(page):
-    commands = typer.main.get_command(app).commands
+    commands = build_parsers()[1]
     for line in re.findall(r"(?:^| )llm-cb ([a-z].*)", "".join(blocks(page, "sh")), re.MULTILINE):
         name, *words = shlex.split(line.partition(" -- ")[0].removesuffix("\\"), comments=True)
-        options = {option for parameter in commands[name].params for option in parameter.opts}
+        options = {option for argument in commands[name]._actions for option in argument.option_strings}
         assert {word for word in words if word.startswith("--")} <= options, line
 
 

@@ -367,5 +367,5 @@ def test_importing_and_using_the_library_loads_no_server_redis_or_cli_code():
         LLMCircuitBreaker([Tier("own", lambda *_: ("Hi", 0.1))]).complete("", "u")
         print(json.dumps(list(sys.modules)))"""
     loaded = json.loads(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout)
-    unwanted = ("aiohttp", "redis", "typer", "rich", "llm_circuit_breaker.server", "llm_circuit_breaker.cli")
+    unwanted = ("aiohttp", "redis", "rich", "llm_circuit_breaker.server", "llm_circuit_breaker.cli")
     assert [name for name in loaded if name.startswith(unwanted)] == []

@@ -5,42 +5,37 @@ import json
 import re
 import sys
 import time
+from argparse import ArgumentParser
 from contextlib import suppress
 from datetime import date, timedelta
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..core.errors import ConfigError
 from ..core.limits import Calendar
 from ..core.money import NANOS_PER_USD
 from ..core.names import clean_name
-from .options import ConfigOption, JsonOption, LedgerOption, chosen_config, ledger_to_report
+from .options import add_options, chosen_config, ledger_to_report
 
 if TYPE_CHECKING:
-    from ..store.summary import Sums
+    from ..store.summary import Grouping, Sums
 
 # A formula may also begin after a separator that another locale's spreadsheet splits on.
 _FORMULA_START = re.compile(r"(^|;)(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 
 
-class By(StrEnum):
-    TIER = "tier"
-    MODEL = "model"
-    RUN = "run"
-    DAY = "day"
+def arguments(parser: ArgumentParser) -> None:
+    add_options(parser, "--config", "--ledger")
+    parser.add_argument(
+        "--by", choices=("tier", "model", "run", "day"), default="tier", help="What each row is. Default: %(default)s."
+    )
+    parser.add_argument("--since", metavar="DAY", help="The first day: 2026-03-01, today, yesterday, or 7d.")
+    add_options(parser, "--json")
+    parser.add_argument("--csv", dest="as_csv", action="store_true", help="Print CSV.")
 
 
 def cost(
-    ledger: LedgerOption = None,
-    config: ConfigOption = None,
-    by: Annotated[By, typer.Option(help="What each row is.")] = By.TIER,
-    since: Annotated[
-        str | None, typer.Option(metavar="DAY", help="The first day: 2026-03-01, today, yesterday, or 7d.")
-    ] = None,
-    as_json: JsonOption = False,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    config: Path | None, ledger: Path | None, by: "Grouping", since: str | None, as_json: bool, as_csv: bool
 ) -> None:
     """Show where the money went."""
     from ..engine.report import read_summary, report_of
@@ -54,11 +49,11 @@ def cost(
     with reading_progress() as progress:
         summary = read_summary(path, settings.limits.timezone, progress)
     if as_json:
-        print(json.dumps(report_of(summary, now, by.value, first_day), indent=2))
+        print(json.dumps(report_of(summary, now, by, first_day), indent=2))
     elif as_csv:
-        _print_csv(by, summary.grouped(by.value, first_day))
+        _print_csv(by, summary.grouped(by, first_day))
     else:
-        print_table(summary, by.value, first_day, now)
+        print_table(summary, by, first_day, now)
     notes = sys.stderr if as_json or as_csv else sys.stdout
     if not as_json:
         print(f"Ledger: {path}{'' if path.exists() else ' (no such file yet)'}", file=notes)
@@ -78,7 +73,7 @@ def _first_day(since: str, today: date) -> str:
     )
 
 
-def _print_csv(by: By, groups: dict[str, "Sums"]) -> None:
+def _print_csv(by: "Grouping", groups: dict[str, "Sums"]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow([by, "calls", "usd", "input_tokens", "output_tokens", "estimated_calls"])
     for name, sums in groups.items():

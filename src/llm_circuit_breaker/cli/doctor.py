@@ -1,29 +1,25 @@
 """`llm-cb doctor`."""
 
 import logging
+from argparse import ArgumentParser
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from ..core.errors import ConfigError
 from ..engine.config import Config, ledger_path_for
 from ..engine.config_file import config_path_for
 from ..engine.providers import Providers
 from .checks.finding import Finding
-from .options import ConfigOption, LedgerOption, LocalOption, chosen_config
+from .options import add_options, chosen_config
 from .text import printable
 
 
-def doctor(
-    config: ConfigOption = None,
-    ledger: LedgerOption = None,
-    local: LocalOption = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The proxy's port.")] = 8530,
-    admin_port: Annotated[int, typer.Option(min=0, max=65535, help="The dashboard's port.")] = 8531,
-) -> None:
+def arguments(parser: ArgumentParser) -> None:
+    add_options(parser, "--config", "--ledger", "--local", "--port", "--admin-port")
+
+
+def doctor(config: Path | None, ledger: Path | None, local: str | None, port: int, admin_port: int) -> int:
     """Check the set-up, and say how to fix it. Exits with 1 if something won't work. Calls no paid provider."""
     logging.disable(logging.WARNING)  # what the engine would log is among the findings
     levels = []
@@ -33,7 +29,7 @@ def doctor(
         if finding.fix:
             print(f"{'':<15} {printable(finding.fix)}")
     print(f"\nFailures: {levels.count('FAIL')}. Warnings: {levels.count('warn')}.")
-    raise typer.Exit(int("FAIL" in levels))
+    return int("FAIL" in levels)
 
 
 def _findings(chosen: Path | None, ledger: Path | None, local: str | None, *ports: int) -> Iterator[Finding]:

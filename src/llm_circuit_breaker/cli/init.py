@@ -2,17 +2,22 @@
 
 import os
 import shlex
+from argparse import ArgumentParser
 from pathlib import Path
 
 from ..core.errors import ConfigError
 from ..engine.config import Config, default_config_path, ledger_path_for
 from ..engine.config_file import config_path_for
-from .options import ConfigOption
+from .options import add_options
 
 TEMPLATE = Path(__file__).with_name("config_template.yaml")
 
 
-def init(config: ConfigOption = None) -> None:
+def arguments(parser: ArgumentParser) -> None:
+    add_options(parser, "--config")
+
+
+def init(config: Path | None) -> None:
     """Write a commented config with the defaults. An existing file is never overwritten."""
     path = config_path_for(config) or default_config_path()
     if os.path.lexists(path):

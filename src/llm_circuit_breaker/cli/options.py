@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterator
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
-import typer
 from msgspec.structs import replace
 
 from ..core.errors import ConfigError
@@ -18,20 +18,34 @@ from ..engine.providers import provider_at
 if TYPE_CHECKING:
     from ..engine.engine import Engine
 
-ConfigOption = Annotated[
-    Path | None,
-    typer.Option("--config", metavar="FILE", help="The config. Default: $LLM_CB_CONFIG, else your config folder's."),
-]
-LedgerOption = Annotated[
-    Path | None,
-    typer.Option("--ledger", metavar="FILE", help="The ledger. Default: the config's, else your data folder's."),
-]
-LocalOption = Annotated[
-    str | None, typer.Option("--local", metavar="MODEL", help="An Ollama model to use as the last fallback.")
-]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
+def whole_number(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and len(text) < 10 and least <= int(text) <= most):
+            raise ArgumentTypeError(f"must be a whole number from {least} to {most}")
+        return int(text)
+
+    return parse
+
+
+port_number = whole_number(0, 65535)
+
+_FILE = {"type": Path, "metavar": "FILE"}
+_PORT = {"type": port_number, "metavar": "PORT"}
+_SHARED: dict[str, dict[str, Any]] = {
+    "--config": {**_FILE, "help": "The config. Default: $LLM_CB_CONFIG, else your config folder's."},
+    "--ledger": {**_FILE, "help": "The ledger. Default: the config's, else your data folder's."},
+    "--local": {"metavar": "MODEL", "help": "An Ollama model to use as the last fallback."},
+    "--port": {**_PORT, "default": 8530, "help": "The proxy's port. Default: %(default)s."},
+    "--admin-port": {**_PORT, "default": 8531, "help": "The dashboard's port. Default: %(default)s."},
+    "--json": {"dest": "as_json", "action": "store_true", "help": "Print JSON."},
+}
 _LIBRARY_LEDGER = Path("llm_spend.jsonl")
+
+
+def add_options(parser: ArgumentParser, *names: str) -> None:
+    for name in names:
+        parser.add_argument(name, **_SHARED[name])
 
 
 def chosen_config(path: Path | None, local: str | None = None) -> Config:

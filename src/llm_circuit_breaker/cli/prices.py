@@ -1,25 +1,27 @@
 """`llm-cb prices`."""
 
 import time
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..core.errors import ConfigError
 from ..core.names import clean_name
-from .options import ConfigOption, chosen_config
+from .options import add_options, chosen_config
 
 if TYPE_CHECKING:
     from ..engine.config import Config
     from ..engine.price_list import Price
 
 
-def prices(
-    model: Annotated[str | None, typer.Argument(metavar="[MODEL]", help="A model, or PROVIDER:MODEL.")] = None,
-    config: ConfigOption = None,
-    update: Annotated[bool, typer.Option("--update", help="Download genai-prices' newest data and keep it.")] = False,
-    url: Annotated[str | None, typer.Option(metavar="URL", help="With --update: a mirror to download from.")] = None,
-) -> None:
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", nargs="?", metavar="MODEL", help="A model, or PROVIDER:MODEL.")
+    add_options(parser, "--config")
+    parser.add_argument("--update", action="store_true", help="Download genai-prices' newest data and keep it.")
+    parser.add_argument("--url", help="With --update: a mirror to download from.")
+
+
+def prices(model: str | None, config: Path | None, update: bool, url: str | None) -> None:
     """Show a model's rates and where they come from."""
     from ..engine import price_list
 

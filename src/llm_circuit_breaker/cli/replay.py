@@ -1,19 +1,18 @@
 """`llm-cb replay`."""
 
 import json
+from argparse import ArgumentParser
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from .options import ConfigOption, JsonOption, chosen_config
+from .options import add_options, chosen_config
 
 
-def replay(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="JSON or JSON Lines with `messages`; may be gzipped.")],
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
-) -> None:
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE", help="JSON or JSON Lines with `messages`; may be gzipped.")
+    add_options(parser, "--config", "--json")
+
+
+def replay(file: Path, config: Path | None, as_json: bool) -> None:
     """Show where the loop rule would have stopped saved conversations."""
     from ..engine.replay import replay_file
 

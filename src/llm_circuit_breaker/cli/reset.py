@@ -1,25 +1,25 @@
 """`llm-cb reset`."""
 
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..core.errors import ConfigError
-from .options import ConfigOption, LedgerOption, require_store, shared_engine
+from .options import add_options, require_store, shared_engine
 
 if TYPE_CHECKING:
     from ..engine.engine import Engine
 
 
-def reset(
-    trip: Annotated[str | None, typer.Argument(metavar="[ID]", help="One trip, as `status` lists it.")] = None,
-    config: ConfigOption = None,
-    ledger: LedgerOption = None,
-    spend: Annotated[
-        bool,
-        typer.Option("--spend", help="Also start every total afresh. The ledger is kept under a dated name."),
-    ] = False,
-) -> None:
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("trip", nargs="?", metavar="ID", help="One trip, as `status` lists it.")
+    add_options(parser, "--config", "--ledger")
+    parser.add_argument(
+        "--spend", action="store_true", help="Also start every total afresh. The ledger is kept under a dated name."
+    )
+
+
+def reset(trip: str | None, config: Path | None, ledger: Path | None, spend: bool) -> None:
     """Lift every trip, or one. Budgets stay spent."""
     with shared_engine(config, ledger) as engine:
         require_store(engine)

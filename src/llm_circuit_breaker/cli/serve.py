@@ -3,31 +3,27 @@
 import logging
 import os
 import signal
+from argparse import ArgumentParser
 from contextlib import closing
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..engine.config import ledger_path_for
 from ..engine.config_file import config_path_for
 from ..store.problems import log
-from .options import ConfigOption, LedgerOption, LocalOption, chosen_config
+from .options import add_options, chosen_config
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
     from ..server.service import Service
     from .serving.reload import ConfigWatch
 
 
-def serve(
-    config: ConfigOption = None,
-    host: Annotated[str, typer.Option(help="The address of both ports.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The proxy's port.")] = 8530,
-    admin_port: Annotated[int, typer.Option(min=0, max=65535, help="The dashboard's port.")] = 8531,
-    ledger: LedgerOption = None,
-    local: LocalOption = None,
-) -> None:
+def arguments(parser: ArgumentParser) -> None:
+    add_options(parser, "--config", "--ledger", "--local", "--port", "--admin-port")
+    parser.add_argument("--host", default="127.0.0.1", help="The address of both ports. Default: %(default)s.")
+
+
+def serve(config: Path | None, ledger: Path | None, local: str | None, host: str, port: int, admin_port: int) -> None:
     """Run the proxy and its dashboard. Changes to the config take effect while it runs."""
     from ..engine.engine import Engine
     from ..server.service import Service, run_loop

@@ -1,11 +1,17 @@
 """`llm-cb status`."""
 
 import json
+from argparse import ArgumentParser
+from pathlib import Path
 
-from .options import ConfigOption, JsonOption, LedgerOption, shared_engine
+from .options import add_options, shared_engine
 
 
-def status(config: ConfigOption = None, ledger: LedgerOption = None, as_json: JsonOption = False) -> None:
+def arguments(parser: ArgumentParser) -> None:
+    add_options(parser, "--config", "--ledger", "--json")
+
+
+def status(config: Path | None, ledger: Path | None, as_json: bool) -> None:
     """Show whether the breaker is tripped, and what is spent against each limit."""
     from ..engine.status import status_of
 

@@ -2,23 +2,30 @@
 
 import json
 import time
-from typing import Annotated
-
-import typer
+from argparse import ArgumentParser
+from pathlib import Path
 
 from ..core.limits import Usd
 from ..engine.config import validated
 from ..engine.notices import WARN_AT
-from .options import ConfigOption, JsonOption, LedgerOption, chosen_config, ledger_to_report
+from .options import add_options, chosen_config, ledger_to_report, whole_number
+
+
+def arguments(parser: ArgumentParser) -> None:
+    add_options(parser, "--config", "--ledger")
+    parser.add_argument("--daily-limit", type=float, metavar="USD", help="Show today against this.")
+    parser.add_argument("--total-limit", type=float, metavar="USD", help="Show all time against this.")
+    parser.add_argument("--width", type=whole_number(1, 200), default=10, help="The bar's width. Default: %(default)s.")
+    add_options(parser, "--json")
 
 
 def statusline(
-    ledger: LedgerOption = None,
-    config: ConfigOption = None,
-    daily_limit: Annotated[float | None, typer.Option(metavar="USD", help="Show today against this.")] = None,
-    total_limit: Annotated[float | None, typer.Option(metavar="USD", help="Show all time against this.")] = None,
-    width: Annotated[int, typer.Option(min=1, max=200, help="The bar's width.")] = 10,
-    as_json: JsonOption = False,
+    config: Path | None,
+    ledger: Path | None,
+    daily_limit: float | None,
+    total_limit: float | None,
+    width: int,
+    as_json: bool,
 ) -> None:
     """Print the spend as one line, for a shell prompt."""
     from ..engine.report import read_summary, report_of

@@ -1,10 +1,17 @@
 """`llm-cb stop`."""
 
-from .options import ConfigOption, LedgerOption, require_store, shared_engine
+from argparse import ArgumentParser
+from pathlib import Path
+
+from .options import add_options, require_store, shared_engine
 from .reset import require_stored
 
 
-def stop(config: ConfigOption = None, ledger: LedgerOption = None) -> None:
+def arguments(parser: ArgumentParser) -> None:
+    add_options(parser, "--config", "--ledger")
+
+
+def stop(config: Path | None, ledger: Path | None) -> None:
     """Trip the breaker for every process that shares the ledger."""
     with shared_engine(config, ledger) as engine:
         require_store(engine)

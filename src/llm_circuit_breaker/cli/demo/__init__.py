@@ -1,14 +1,18 @@
 """`llm-cb demo`."""
 
-from typing import Annotated
+from argparse import ArgumentParser
 
-import typer
+from ..options import port_number
 
 
-def demo(
-    dashboard: Annotated[bool, typer.Option("--dashboard", help="Then keep the dashboard open on its data.")] = False,
-    admin_port: Annotated[int, typer.Option(min=0, max=65535, help="The dashboard's port. Default: a free one.")] = 0,
-) -> None:
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--dashboard", action="store_true", help="Then keep the dashboard open on its data.")
+    parser.add_argument(
+        "--admin-port", type=port_number, default=0, metavar="PORT", help="The dashboard's port. Default: a free one."
+    )
+
+
+def demo(dashboard: bool, admin_port: int) -> None:
     """Watch a simulated agent spend a budget and then loop. Needs no key, network or config."""
     from .screen import Screen
 
