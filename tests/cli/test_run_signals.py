@@ -18,10 +18,17 @@ from tests.support.servers import program
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and terminals")
 
 OBEYS_LINES = """
-import signal
+import select, signal
+
+def next_line():
+    # Python would put off a signal that came just before a blocking read.
+    while not select.select([0], [], [], 0.05)[0]:
+        pass
+    return input()
+
 signal.signal(signal.SIGINT, lambda *_: os.write(1, b"interrupted\\n"))
 print("ready", flush=True)
-while (line := input()) != "quit":
+while (line := next_line()) != "quit":
     if line == "suspend":
         os.kill(os.getpid(), signal.SIGSTOP)
     else:
