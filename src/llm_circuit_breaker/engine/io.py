@@ -57,6 +57,11 @@ class Reply(Struct):
     rest: Body | None = None  # whoever receives a reply closes this
     arrived: bool = False  # some of `rest` is known to have come with the headers
 
+    async def read(self) -> bytes:
+        """`first`, and then each piece of the rest; empty at the end. Raises Broken."""
+        chunk, self.first = self.first, b""
+        return chunk if chunk or self.rest is None else await self.rest.read()
+
     async def whole(self, limit: int) -> bytes:
         """Read to the end, and keep it all in `first`."""
         if self.rest is not None:

@@ -91,8 +91,7 @@ class _Text(Answer):
                     for payload in list(sse.payloads(body)) or [body]:
                         self._take(payload)
                 else:
-                    assert reply.rest is not None
-                    chunk, reply.first = reply.first or await reply.rest.read(), b""
+                    chunk = await reply.read()
                     self._finished = not chunk
                     for payload in sse.payloads(
                         self._framer.feed(self._decoded(chunk)) if chunk else self._framer.rest()

@@ -86,12 +86,10 @@ class _Stream:
         self._io, self._reply = io, reply
 
     async def _next(self) -> bytes:
-        reply = self._reply
         try:
-            chunk, reply.first = reply.first or (await reply.rest.read() if reply.rest else b""), b""
+            return await self._reply.read()
         except Broken as error:
             raise self._io.last_error or httpx2.RemoteProtocolError(str(error)) from None
-        return chunk
 
     async def _close(self) -> None:
         if self._reply.rest is not None:

@@ -124,14 +124,12 @@ class _Source:
             await self._reply.rest.close()
 
     async def _read(self) -> bytes:
-        reply = self._reply
         try:
-            chunk, reply.first = reply.first or (await reply.rest.read() if reply.rest else b""), b""
+            return await self._reply.read()
         except Broken:
             if not self._reader.finished:
                 raise
             return b""  # only its usage was still to come
-        return chunk
 
 
 class _Events:
