@@ -145,10 +145,11 @@ class Relay:
             inbound.method, inbound.url or provider.url(inbound.path), end_to_end(inbound.headers), None
         )
         free = kind is not Kind.UNPRICED or provider.local
-        if kind is Kind.TOKEN_COUNT or (kind is Kind.UNPRICED and provider.name == "ollama" and self._names_a_model()):
+        if kind is Kind.TOKEN_COUNT:
+            outbound.body = await self._read_body()
+        elif kind is Kind.UNPRICED and provider.name == "ollama" and self._names_a_model():
             outbound.body = body = await self._read_body()
-            model = as_text(as_dict(parse(body)).get("model"))
-            free = kind is Kind.TOKEN_COUNT or await self._runs_here(Target(provider, model))
+            free = await self._runs_here(Target(provider, as_text(as_dict(parse(body)).get("model"))))
         else:
             outbound.body = inbound.upload.stream()
         if not free:
