@@ -22,7 +22,7 @@ def through_the_proxy(folder: Path, seconds: float) -> None:
     rows: list[list[object]] = []
 
     def add(name: str, gateway: gateways.Gateway, work: traffic.Work) -> None:
-        rows.append([name, f"{len(work.body) / 1000:,.1f}", measure(gateway, work, seconds).cpu_ms])
+        rows.append([name, f"{len(work.usual_turn) / 1000:,.1f}", measure(gateway, work, seconds).cpu_ms])
 
     with gateways.mock(folder) as mock:
         with gateways.llm_cb(folder, mock.port) as proxy:

@@ -53,13 +53,13 @@ def library_rows(folder: Path, upstream: int, seconds: float) -> list[list[objec
     plain, loop = httpx2.Client(), asyncio.new_event_loop()
     plain_async = httpx2.AsyncClient()
     sdk, guarded = (openai.OpenAI(api_key="k", base_url=url, http_client=c) for c in (None, breaker.http_client()))
-    turn = traffic.agent().body
+    turns = traffic.agent().requests("gpt-4o-mini")
 
     def body(number: int, **fields: object) -> dict[str, Any]:
         return {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": str(number)}], **fields}
 
-    def agent_turn(client: openai.OpenAI, number: int) -> object:
-        return list(client.chat.completions.create(**json.loads(turn.replace(traffic.SERIAL, b"%d" % number))))
+    def agent_turn(client: openai.OpenAI) -> object:
+        return list(client.chat.completions.create(**json.loads(next(turns))))
 
     async def whole_stream(number: int) -> object:
         return [piece async for piece in breaker.acomplete_stream("", str(number))]
@@ -83,7 +83,7 @@ def library_rows(folder: Path, upstream: int, seconds: float) -> list[list[objec
             lambda n: guarded.chat.completions.create(**body(n)),
             lambda n: sdk.chat.completions.create(**body(n)),
         ),
-        "`openai` SDK, agent turn": (lambda n: agent_turn(guarded, n), lambda n: agent_turn(sdk, n)),
+        "`openai` SDK, agent turn": (lambda _: agent_turn(guarded), lambda _: agent_turn(sdk)),
     }
     serials = iter(range(10**9))
 

@@ -1,18 +1,16 @@
 """Sends work to a gateway. Every reply is checked, so that a refusal can't pass for speed."""
 
 import asyncio
-import itertools
 import statistics
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import uvloop
 
 from .gateways import KEY, Gateway
-from .traffic import SERIAL, Work
-
-_serials = itertools.count(1)
+from .traffic import Work
 
 
 @dataclass
@@ -67,16 +65,16 @@ class _Connection(asyncio.Protocol):
 
 
 async def _drive(gateway: Gateway, work: Work, connections: int, seconds: float) -> Sample:
-    pieces, sample = work.for_model(gateway.model).split(SERIAL), Sample()
+    agents, sample = [work.requests(gateway.model, n / connections) for n in range(connections)], Sample()
     head = (
         f"POST {gateway.prefix}{work.path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {KEY}\r\n"
         "Content-Type: application/json\r\nContent-Length: %d\r\n\r\n"
     ).encode()
 
-    async def client() -> None:
+    async def client(requests: Iterator[bytes]) -> None:
         _, connection = await asyncio.get_running_loop().create_connection(_Connection, "127.0.0.1", gateway.port)
         while time.perf_counter() < deadline:
-            body = str(next(_serials)).encode().join(pieces)
+            body = next(requests)
             reply = await connection.send(head % len(body) + body)
             sample.round_trips.append((time.perf_counter() - connection.sent_at) * 1000)
             sample.first_chunks.append((connection.first_chunk_at - connection.sent_at) * 1000)
@@ -85,7 +83,7 @@ async def _drive(gateway: Gateway, work: Work, connections: int, seconds: float)
         connection.transport.close()
 
     before, deadline = gateway.cpu_seconds(), time.perf_counter() + seconds
-    await asyncio.gather(*(client() for _ in range(connections)))
+    await asyncio.gather(*map(client, agents))
     sample.cpu_ms = (gateway.cpu_seconds() - before) * 1000 / len(sample.round_trips)
     return sample
 

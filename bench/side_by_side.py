@@ -17,7 +17,7 @@ ROUNDS = 3
 
 def compare(folder: Path, seconds: float) -> None:
     works = [traffic.agent(), traffic.paced(), traffic.small()]
-    print(f"An agent turn is {len(works[0].body) / 1000:.0f} KB.\n")
+    print(f"An agent turn is {len(works[0].usual_turn) / 1000:.0f} KB.\n")
     with ExitStack() as stack:
         mock = stack.enter_context(gateways.mock(folder))
         starters = (gateways.nginx, gateways.llm_cb, gateways.tensorzero, gateways.litellm)

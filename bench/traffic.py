@@ -1,9 +1,11 @@
-"""The requests and replies of each kind of work. A request's `@N@` is replaced by a number that never repeats."""
+"""The requests and replies of each kind of work. No request is sent twice."""
 
 import base64
+import itertools
 import json
 import random
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,26 +14,35 @@ from typing import Any
 from tests.support.conversations import history_request, step
 from tests.support.proxy import request_for
 
-SERIAL = b"@N@"
+SERIAL = b"@N@"  # stands for the number of the conversation
+_GROWTH = 15  # a conversation runs from this many steps under its usual length to as many over
 MODELS = {
     "chat": "gpt-4o-mini",
     "messages": "claude-haiku-4-5",
     "responses": "gpt-4o-mini",
     "gemini": "gemini-2.5-flash",
 }
+_serials = itertools.count(1)
 
 
 @dataclass(frozen=True)
 class Work:
     name: str
     path: str
-    body: bytes
+    turns: list[bytes]  # the requests of one conversation
     connections: int = 8
     marker: bytes = b"[DONE]"  # in every whole reply
     longer: int = 1  # slow calls need more time for as steady a figure
 
-    def for_model(self, model: str) -> bytes:
-        return self.body.replace(b'"gpt-4o-mini"', json.dumps(model).encode(), 1)
+    @property
+    def usual_turn(self) -> bytes:
+        return self.turns[len(self.turns) // 2]
+
+    def requests(self, model: str, share_done: float = 0) -> Iterator[bytes]:
+        """One conversation after another, joining the first where `share_done` of it is over."""
+        turns = [turn.replace(b'"gpt-4o-mini"', json.dumps(model).encode(), 1).split(SERIAL) for turn in self.turns]
+        bodies = ((b"%d" % serial).join(pieces) for serial in _serials for pieces in turns)
+        return itertools.islice(bodies, int(share_done * len(turns)), None)
 
 
 @cache
@@ -61,34 +72,41 @@ def _tools(protocol: str) -> list[dict[str, Any]]:
 
 def small() -> Work:
     path, body = request_for("chat", "Say @N@", cap=None, model=MODELS["chat"])
-    return Work("small", path, _encoded(body), 16, b"finish_reason")
+    return Work("small", path, [_encoded(body)], 16, b"finish_reason")
 
 
 def paced() -> Work:
     path, body = request_for("chat", "Paced @N@", cap=None, stream=True, model=MODELS["chat"])
-    return Work("paced", path, _encoded(body), 20, longer=2)
+    return Work("paced", path, [_encoded(body)], 20, longer=2)
 
 
 def long_stream(events: int) -> Work:
     path, body = request_for("chat", f"Events {events} @N@", cap=None, stream=True, model=MODELS["chat"])
-    return Work(f"{events:,} events", path, _encoded(body), 1)
+    return Work(f"{events:,} events", path, [_encoded(body)], 1)
 
 
 def agent(protocol: str = "chat", steps: int = 60, *, all_new: bool = False) -> Work:
-    """About 220 KB: 25 tools and 122 messages, of which the newest call and its result differ each time."""
+    """25 tools and a history that grows by a step each turn: at 60 steps, 122 messages and 220 KB.
+
+    Conversations share no message but the system prompt. With `all_new`, each has one turn.
+    """
     chance, text = random.Random(1), _source_code()
+    lengths = [steps] if all_new else range(steps - _GROWTH, steps + _GROWTH + 1)
     history = []
-    for number in range(steps):
-        start, serial = chance.randrange(len(text) - 3000), "@N@" if all_new or number == steps - 1 else ""
-        result = f"{serial}\n{text[start : start + 2750]}"
-        history.append(step("tool_1", {"arg0": f"src/{number}{serial}.py"}, result, ids=[f"call_{number:020}{serial}"]))
-    body = history_request(protocol, "Fix the failing test.", history)[1]
+    for number in range(lengths[-1]):
+        start = chance.randrange(len(text) - 3000)
+        result = f"@N@\n{text[start : start + 2750]}"
+        history.append(step("tool_1", {"arg0": f"src/{number}.py"}, result, ids=[f"call_{number:016}@N@"]))
     path, rest = request_for(protocol, cap=32_000, stream=True, model=MODELS[protocol], tools=_tools(protocol))
-    body = rest | {key: body[key] for key in ("messages", "input", "contents") if key in body}
-    if protocol == "chat":
-        body["messages"].insert(0, {"role": "system", "content": "You are a coding agent. " * 100})
+    turns = []
+    for length in lengths:
+        body = history_request(protocol, "Fix failing test @N@.", history[:length])[1]
+        body = rest | {key: body[key] for key in ("messages", "input", "contents") if key in body}
+        if protocol == "chat":
+            body["messages"].insert(0, {"role": "system", "content": "You are a coding agent. " * 100})
+        turns.append(_encoded(body))
     endings = {"chat": b"[DONE]", "messages": b"message_stop", "responses": b"response.completed", "gemini": b"STOP"}
-    return Work("agent", path, _encoded(body), 8, endings[protocol])
+    return Work("agent", path, turns, 8, endings[protocol])
 
 
 def with_images(megabytes: int) -> Work:
@@ -96,7 +114,7 @@ def with_images(megabytes: int) -> Work:
     pictures = [base64.b64encode(chance.randbytes(375_000)).decode() for _ in range(2 * megabytes)]
     content = [{"type": "image_url", "image_url": {"url": f"data:image/png;base64,{each}"}} for each in pictures]
     path, body = request_for("chat", [*content, {"type": "text", "text": "@N@"}], model=MODELS["chat"])
-    return Work(f"{megabytes} MB of images", path, _encoded(body), 1, b"finish_reason")
+    return Work(f"{megabytes} MB of images", path, [_encoded(body)], 1, b"finish_reason")
 
 
 def events_asked_for(body: bytes) -> int:
