@@ -1,10 +1,12 @@
 """A ledger that is torn, edited, rotated or deleted, or saved by another program."""
 
 import io
+import itertools
 import json
 import os
 import shutil
 import time
+from functools import partial
 
 import pytest
 
@@ -161,6 +163,29 @@ def test_lines_added_just_before_a_rotation_count(spent_three, ledger, clock):
     append(ledger, line(4, clock()) + "\n")
     ledger.rename(ledger.with_name("spend.1"))
     assert total(spent_three) == 7
+
+
+@pytest.mark.parametrize("rotated_at", range(8))
+@pytest.mark.parametrize("seen_after", range(6))
+def test_a_line_counts_once_at_whatever_step_of_its_booking_the_file_is_rotated(
+    new_engine, spent_three, ledger, clock, monkeypatch, rotated_at, seen_after
+):
+    other, ticket, steps = new_engine(), admit(spent_three, 4), itertools.count()
+    append(ledger, line(1, clock()) + "\n")  # so that ours has to be read back
+
+    def interrupted(method, *args):
+        step = next(steps)
+        if step == rotated_at:
+            ledger.rename(ledger.with_name("spend.1"))
+        if step == rotated_at + seen_after:
+            other.refresh()
+        return method(*args)
+
+    file = spent_three.state.ledger
+    for name in ("size_unless_at", "find", "read", "rotated", "last_lines"):
+        monkeypatch.setattr(file, name, partial(interrupted, getattr(file, name)))
+    settle(spent_three, ticket, 4)
+    assert (total(spent_three), total(other), other.book.held) == (8, 8, 0)
 
 
 @pytest.mark.parametrize("other_looks", ["before the write", "after the write"])

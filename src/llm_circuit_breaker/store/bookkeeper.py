@@ -79,8 +79,8 @@ class Bookkeeper:
                 if size is not None or recounted:
                     return
                 recounted = True  # `until` may have been the old file's size
-            elif event is None and until > position.offset:
-                return  # the last line is unfinished
+            elif event is None and until > position.offset and self._ledger.size_past(position) is not None:
+                return  # the last line is unfinished, rather than the file taken away just now
 
     def review(self) -> None:
         """Mend what can be mended, and bring the warnings about the ledger up to date."""
