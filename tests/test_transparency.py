@@ -89,6 +89,21 @@ def test_each_chunk_is_forwarded_before_the_next_exists(start_proxy, provider, l
     assert [line["cost_usd"] for line in proxy.lines()] == [0.03]
 
 
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_what_came_just_before_the_connection_broke_is_passed_on_and_booked(proxy, provider, protocol):
+    path, body = request_for(protocol, stream=True, stream_options={"include_usage": True})
+    events = EVENTS[protocol](Answer(), MODEL)
+    provider.answer = Raw(events, cut=True)
+    for _ in range(10):
+        received = b""
+        with pytest.raises(httpx2.RemoteProtocolError), proxy.http.stream("POST", path, json=body) as reply:
+            for chunk in reply.iter_raw():
+                received += chunk
+        assert received == b"".join(events)
+        proxy.engine.reset()  # the prompts are identical
+    assert [(line["cost_usd"], line.get("estimated")) for line in proxy.lines()] == [(0.03, None)] * 10
+
+
 def test_a_slow_reader_slows_the_provider(proxy, provider):
     written, event = [], sse({"type": "content_block_delta", "delta": {"text": "x" * 65_000}})
 

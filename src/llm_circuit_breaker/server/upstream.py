@@ -1,6 +1,7 @@
 """The proxy's I/O toward providers, over aiohttp."""
 
 import os
+from collections import deque
 from collections.abc import Callable
 from functools import lru_cache
 from typing import TypeVar, TypeVarTuple
@@ -73,15 +74,31 @@ class AiohttpIo(AsyncIo):
 class _Body:
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._response, self._content = response, response.content
+        # aiohttp has no public way to its unread bytes. Should this one go, its slower reading takes over.
+        self._pieces: deque[bytes] = getattr(self._content, "_buffer", deque())
         self.done = False
 
     async def read(self) -> bytes:
+        content, chunk = self._content, b""
         try:
-            chunk = await self._content.readany()
+            while not (chunk or self._pieces or content.at_eof()):
+                chunk, _ = await content.readchunk()
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
-            raise Broken("the connection broke") from None
-        self.done = self._content.at_eof()
+            if not self._pieces:
+                raise Broken("the connection broke") from None
+        if self._pieces:
+            chunk += self._all_that_came()
+        self.done = content.at_eof()
         return chunk
+
+    def _all_that_came(self) -> bytes:
+        """aiohttp would take each HTTP chunk out by itself, and withhold them all once the connection has broken."""
+        joined = b"".join(self._pieces)
+        self._pieces.clear()
+        if self._content.exception() is not None:
+            return joined
+        self._pieces.append(joined)
+        return self._content.read_nowait()
 
     async def close(self) -> None:
         """A reply read to its end has already given its connection back; any other hangs up."""
@@ -101,11 +118,7 @@ def _why_not(error: Exception) -> str:
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return f"the forward proxy answered {error.status}"
     if isinstance(error, OSError):
-        return (
-            os.strerror(error.errno).lower()
-            if error.errno
-            else "timed out"
-            if isinstance(error, TimeoutError)
-            else "refused"
-        )
+        if error.errno:
+            return os.strerror(error.errno).lower()
+        return "timed out" if isinstance(error, TimeoutError) else "refused"
     return "its address is not valid"
