@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from ..core.usage import tokens_in
@@ -56,8 +57,9 @@ class Scanner:
         self._markers = markers
         self._found: dict[int, Extras | None] = {}
 
-    def scan(self, parts: Iterable[Raw]) -> Extras:
-        total, found = Extras(), self._found
+    def scan(self, parts: Iterable[Raw], earlier: Extras | None = None) -> Extras:
+        """Added to what `earlier` parts held."""
+        total, found = Extras() if earlier is None else replace(earlier), self._found
         if len(found) > _MAX_REMEMBERED:
             found = self._found = {}
         for part in parts:

@@ -9,9 +9,10 @@ from msgspec import UNSET, Raw, Struct
 from ..core.steps import ToolCall
 from .attachments import Scanner
 from .failures import Envelope
-from .history import Turn, arguments_of, prompt_digest, text_of, trail_of
+from .history import Turn, arguments_of, text_of, trail_of
 from .openai_usage import is_partial, reported_cost, usage_of
-from .protocol import SEARCH, Conversational, Facts, Prompt, Reading, Said, messages_in, tools_in
+from .protocol import LAST_EVENTS_BYTES, SEARCH, Conversational, Facts, Prompt, Reading, Said, tools_in
+from .resent import HistoryReader
 from .values import NULL, Json, as_count, as_dict, as_text, decode_fields, dicts, parse, with_fields
 
 
@@ -50,9 +51,8 @@ class _Reply(Struct):
     error: Any = None
 
 
-_decode_request = msgspec.json.Decoder(_Request).decode
 _decode_reply = msgspec.json.Decoder(_Reply).decode
-_scanner = Scanner(b'_url"', b'"file"', b'"input_audio"', b'"1h"')
+_reader = HistoryReader(_Request, "messages", Scanner(b'_url"', b'"file"', b'"input_audio"', b'"1h"'))
 _SEARCHING_MODEL = re.compile("-search|compound|:online|sonar")
 
 
@@ -62,11 +62,11 @@ class Chat(Conversational):
     cap_fields = ("max_tokens", "max_completion_tokens")
 
     def facts(self, body: bytes, path: str) -> Facts:
-        request = _decode_request(body)
-        messages, model = messages_in(request.messages), as_text(request.model)
+        request, history = _reader.read(body)
+        model = as_text(request.model)
         facts = Facts(model, request.stream is True)
         facts.cap = max(as_count(request.max_tokens), as_count(request.max_completion_tokens)) or None
-        facts.measure(len(body), _scanner.scan(messages))
+        facts.measure(len(body), history.extras)
         if request.tools is not NULL:
             facts.allow_for(tools_in(request.tools))
         searches = request.web_search_options is not None or request.search_parameters or request.plugins
@@ -84,7 +84,7 @@ class Chat(Conversational):
         if facts.stream and as_dict(request.stream_options).get("include_usage") is not True:
             facts.hides_usage, facts.lacks_options = True, request.stream_options is UNSET
         setting = (model.encode(), request.prompt, request.tools, request.temperature, request.seed)
-        facts.trail = trail_of(messages, turn_of, prompt_digest(messages, *setting))
+        facts.trail = trail_of(history.messages, turn_of, history.prompt_digest(*setting))
         return facts
 
     def read(self, payload: bytes, reading: Reading) -> bool:
@@ -99,6 +99,12 @@ class Chat(Conversational):
         # Some servers put a running count on every chunk; it is final once the stream ends properly.
         reading.final = not reply.choices or any(choice and choice.finish_reason for choice in reply.choices)
         return not reply.choices and not reply.error
+
+    def first_with_usage(self, block: bytes) -> int:
+        """A count is a total, so of many events that came together the last few will do if they have one."""
+        near_end = len(block) - LAST_EVENTS_BYTES
+        has_count = near_end > 0 and block.find(b'"prompt_tokens":', near_end) >= 0
+        return block.find(self.usage_marker, near_end if has_count else 0)
 
     def ends(self, block: bytes, reading: Reading) -> bool:
         done = block[-16:].rstrip().endswith(b"[DONE]")

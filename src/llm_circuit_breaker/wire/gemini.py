@@ -11,8 +11,9 @@ from ..core.names import digest
 from ..core.steps import ToolCall
 from ..core.usage import Usage
 from .attachments import Scanner
-from .history import Turn, prompt_digest, text_of, trail_of
+from .history import Turn, text_of, trail_of
 from .protocol import (
+    LAST_EVENTS_BYTES,
     SEARCH,
     Conversational,
     ErrorKind,
@@ -23,6 +24,7 @@ from .protocol import (
     Remembered,
     Said,
 )
+from .resent import HistoryReader
 from .values import (
     NULL,
     Json,
@@ -63,11 +65,9 @@ class _Reply(Struct, rename="camel"):
     candidates: list[_Candidate] | None = None
 
 
-_decode_request = msgspec.json.Decoder(_Request).decode
 _decode_replies = msgspec.json.Decoder(_Reply | list[_Reply]).decode
-_scanner = Scanner(b'Data"', b'_data"')
+_reader = HistoryReader(_Request, "contents", Scanner(b'Data"', b'_data"'))
 _MODEL = re.compile(r"/(?:models|tunedModels)/([^:]+):")
-_LAST_EVENTS_BYTES = 2048
 _STATUSES = {
     "invalid_request_error": "INVALID_ARGUMENT",
     "request_too_large": "INVALID_ARGUMENT",
@@ -84,12 +84,11 @@ class Gemini(Conversational):
     ping = b"\r\n\r\n"  # its SDKs take a comment for the start of an error body
 
     def facts(self, body: bytes, path: str) -> Facts:
-        request = _decode_request(body)
-        contents = [Raw(encode(request.contents))] if isinstance(request.contents, dict) else request.contents or []
+        request, history = _reader.read(body)
         config = as_dict(request.generationConfig or request.generation_config)
         facts = Facts(model_in(path), ":streamGenerateContent" in path)
         facts.cap = as_count(either(config, "maxOutputTokens", "max_output_tokens")) or None
-        facts.measure(len(body), _scanner.scan(contents))
+        facts.measure(len(body), history.extras)
         facts.allow_for(_tools_in(request.tools))
         facts.choices = as_count(either(config, "candidateCount", "candidate_count")) or 1
         thinking = as_dict(either(config, "thinkingConfig", "thinking_config"))
@@ -100,7 +99,7 @@ class Gemini(Conversational):
             facts.continues, facts.leaves_history, facts.keeps_key = digest(cached), True, True
         system = (request.systemInstruction, request.system_instruction)
         varied = repr((facts.model, cached, config.get("temperature"), config.get("seed"))).encode()
-        facts.trail = trail_of(contents, turn_of, prompt_digest(contents, varied, *system, request.tools))
+        facts.trail = trail_of(history.messages, turn_of, history.prompt_digest(varied, *system, request.tools))
         return facts
 
     def read(self, payload: bytes, reading: Reading) -> bool:
@@ -119,10 +118,10 @@ class Gemini(Conversational):
 
     def first_with_usage(self, block: bytes) -> int:
         """Every event repeats the running count, so of many that came together the last few will do."""
-        if len(block) < _LAST_EVENTS_BYTES or b'"webSearchQueries"' in block:
+        if len(block) < LAST_EVENTS_BYTES or b'"webSearchQueries"' in block:
             return 0
         places = (block.rfind(b'"promptTokenCount"'), block.rfind(b'"finishReason"'))
-        return min(len(block) - _LAST_EVENTS_BYTES, *(place for place in places if place >= 0), len(block))
+        return min(len(block) - LAST_EVENTS_BYTES, *(place for place in places if place >= 0), len(block))
 
     def conclude(self, reading: Reading) -> None:
         if usage := reading.carried.get("usage"):

@@ -1,9 +1,10 @@
 """From a request's messages to the steps that the loop rules judge, reading only the ends of the history."""
 
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
+from typing import Protocol
 
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
@@ -21,6 +22,12 @@ _RANDOM_ID_LENGTH = 16
 _INCIDENTAL = frozenset({"cache_control", "id", "tool_use_id", "call_id"})
 
 
+class Messages(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Raw: ...
+
+
 class Turn(Struct):
     """One message, in any protocol. System messages are not turns."""
 
@@ -36,12 +43,7 @@ TurnReader = Callable[[Json], Turn | None]
 _openers: dict[tuple[TurnReader, int], tuple[bool, int | None]] = {}
 
 
-def prompt_digest(messages: Sequence[Raw], *setting: bytes | Raw) -> int:
-    """`setting` is whatever else makes one prompt differ from another: model, system prompt, tools."""
-    return xxh3_64_intdigest(array("Q", map(xxh3_64_intdigest, chain(setting, messages))))
-
-
-def trail_of(messages: Sequence[Raw], read: TurnReader, prompt: int, continues: int | None = None) -> Trail:
+def trail_of(messages: Messages, read: TurnReader, prompt: int, continues: int | None = None) -> Trail:
     opening = _opening(messages, read)
     steps = partial(_steps, messages, read, opening, kept=continues is not None)
     return Trail(prompt, opening, len(messages), steps, continues)
@@ -70,10 +72,11 @@ def _turn(message: Raw, read: TurnReader) -> Turn | None:
     return read(as_dict(parse(message)))
 
 
-def _opening(messages: Sequence[Raw], read: TurnReader) -> int:
+def _opening(messages: Messages, read: TurnReader) -> int:
     """What the user said before the model first spoke."""
     said: list[int] = []
-    for message in messages[:_OPENING_MESSAGES]:
+    for index in range(min(len(messages), _OPENING_MESSAGES)):
+        message = messages[index]
         key = (read, xxh3_64_intdigest(message))
         if (known := _openers.get(key)) is None:
             if len(_openers) > _MAX_OPENERS:
@@ -88,7 +91,7 @@ def _opening(messages: Sequence[Raw], read: TurnReader) -> int:
     return xxh3_64_intdigest(array("Q", said))
 
 
-def _steps(messages: Sequence[Raw], read: TurnReader, opening: int, *, kept: bool) -> Iterator[Step]:
+def _steps(messages: Messages, read: TurnReader, opening: int, *, kept: bool) -> Iterator[Step]:
     answers: list[Turn] = []
     places: list[int] = []
     spoken: list[Turn] = []

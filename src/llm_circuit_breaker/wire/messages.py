@@ -11,7 +11,7 @@ from ..core.usage import Usage
 from . import sse
 from .attachments import Scanner
 from .failures import Envelope
-from .history import Turn, prompt_digest, text_of, trail_of
+from .history import Turn, text_of, trail_of
 from .openai_usage import is_partial, reported_cost
 from .protocol import (
     Conversational,
@@ -21,9 +21,9 @@ from .protocol import (
     ProviderTools,
     Reading,
     Said,
-    messages_in,
     tools_in,
 )
+from .resent import HistoryReader
 from .values import NULL, Json, as_count, as_dict, as_text, dicts
 
 
@@ -52,9 +52,9 @@ class _Reply(Struct):
     message: "_Reply | None" = None
 
 
-_decode_request = msgspec.json.Decoder(_Request).decode
 _decode_reply = msgspec.json.Decoder(_Reply).decode
 _scanner = Scanner(b'"source"', b'"1h"')
+_reader = HistoryReader(_Request, "messages", _scanner)
 _THINKING = ("thinking", "redacted_thinking")
 
 
@@ -65,10 +65,9 @@ class Messages(Conversational):
     ping = sse.event({"type": "ping"}, "ping")
 
     def facts(self, body: bytes, path: str) -> Facts:
-        request = _decode_request(body)
-        messages = messages_in(request.messages)
+        request, history = _reader.read(body)
         facts = Facts(as_text(request.model), request.stream is True, cap=as_count(request.max_tokens) or None)
-        facts.measure(len(body), _scanner.scan([*messages, request.system, request.tools]))
+        facts.measure(len(body), _scanner.scan([request.system, request.tools], history.extras))
         facts.allow_for(tools_in(request.tools))
         if request.mcp_servers or b'"compact' in bytes(request.context_management):
             facts.allow_for(ProviderTools(runs=True))
@@ -80,8 +79,8 @@ class Messages(Conversational):
         if previous := as_text(as_dict(request.thread).get("previous_message_id")):
             facts.continues = digest(previous)
         setting = f"{facts.model}{facts.continues}".encode()
-        prompt = prompt_digest(messages, setting, request.system, request.tools, request.temperature)
-        facts.trail = trail_of(messages, turn_of, prompt, facts.continues)
+        prompt = history.prompt_digest(setting, request.system, request.tools, request.temperature)
+        facts.trail = trail_of(history.messages, turn_of, prompt, facts.continues)
         return facts
 
     def read(self, payload: bytes, reading: Reading) -> bool:

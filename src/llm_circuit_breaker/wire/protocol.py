@@ -13,9 +13,10 @@ from ..core.usage import Usage, tokens_in
 from . import sse
 from .attachments import Extras
 from .failures import Envelope
-from .values import Json, as_count, as_text, dicts, encode, parse
+from .values import Json, as_count, as_text, dicts, parse
 
 FRAMING_TOKENS = 1_000  # what providers add around a prompt, mostly to describe tools
+LAST_EVENTS_BYTES = 2048
 _DEFAULT_SEARCHES = 5
 _TOOL_RESULT_TOKENS = 40_000
 _TOOL_PROMPT_TOKENS = 2_500
@@ -214,9 +215,3 @@ class Conversational(WireProtocol):
     @abstractmethod
     def said(self, payload: Json) -> Said | None:
         """The text in a whole reply or one event; None if it is neither."""
-
-
-def messages_in(history: list[Raw] | str | None) -> list[Raw]:
-    if isinstance(history, str):
-        return [Raw(encode({"role": "user", "content": history}))]
-    return history or []

@@ -11,9 +11,10 @@ from ..core.usage import Usage
 from . import sse
 from .attachments import Scanner
 from .failures import Envelope
-from .history import Turn, action_in, arguments_of, prompt_digest, text_of, trail_of
+from .history import Turn, action_in, arguments_of, text_of, trail_of
 from .openai_usage import is_partial, reported_cost, usage_of
-from .protocol import Facts, Reading, WireProtocol, messages_in, tools_in
+from .protocol import Facts, Reading, WireProtocol, tools_in
+from .resent import HistoryReader
 from .values import NULL, Json, as_count, as_dict, as_text, dicts, parse
 
 IMAGE_TOOL_MODEL = "gpt-image-1"  # the dearest that the tool may use; a reply doesn't say which
@@ -50,9 +51,9 @@ class _Reply(Struct):
     response: "_Reply | None" = None
 
 
-_decode_request = msgspec.json.Decoder(_Request).decode
 _decode_reply = msgspec.json.Decoder(_Reply).decode
 _scanner = Scanner(b'"input_image"', b'"input_file"', b'"input_audio"', b'"computer_screenshot"')
+_reader = HistoryReader(_Request, "input", _scanner)
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
 _PRELUDE = ("response.created", "response.in_progress")
 _STORED_PROMPT_TOKENS = 20_000
@@ -65,11 +66,10 @@ class Responses(WireProtocol):
     cap_fields = ("max_output_tokens",)
 
     def facts(self, body: bytes, path: str) -> Facts:
-        request = _decode_request(body)
-        items = messages_in(request.input)
+        request, history = _reader.read(body)
         facts = Facts(as_text(request.model), request.stream is True)
         facts.cap = as_count(request.max_output_tokens) or None
-        facts.measure(len(body), _scanner.scan(items))
+        facts.measure(len(body), history.extras)
         facts.allow_for(tools_in(request.tools))
         if b'"compaction"' in bytes(request.context_management):
             facts.allowance_tokens += facts.input_tokens
@@ -85,8 +85,8 @@ class Responses(WireProtocol):
         if kept := as_text(request.previous_response_id) or _conversation(request.conversation):
             facts.continues, facts.keeps_key = digest(kept), not request.previous_response_id
         setting = (request.instructions, request.prompt, request.tools, request.temperature)
-        prompt = prompt_digest(items, f"{facts.model}{kept}".encode(), *setting)
-        facts.trail = trail_of(items, turn_of, prompt, facts.continues)
+        prompt = history.prompt_digest(f"{facts.model}{kept}".encode(), *setting)
+        facts.trail = trail_of(history.messages, turn_of, prompt, facts.continues)
         return facts
 
     def read(self, payload: bytes, reading: Reading) -> bool:
