@@ -1,7 +1,7 @@
 """What changes in a tool's result when nothing has: clocks, durations and passing ids.
 
-Other numbers stay, since a falling count is progress. Every pattern opens with a literal or a digit,
-which the regex engine finds quickly, and is bounded, so no text can make it slow.
+Other numbers stay, since a falling count is progress. Every pattern is bounded, so no text can make it slow.
+All but one open with a literal, which the regex engine finds ten times quicker than one of a set.
 """
 
 import re
@@ -9,8 +9,10 @@ import re
 _REMINDER = re.compile(rb"<system-reminder>(?:[^<]++|<(?!/?system-reminder>))*+</system-reminder>")
 
 # Colours, and the escapes of a result that is JSON: either would glue a letter to the number after it.
-_DRESSING = re.compile(rb"[\\\x1b](?:(?<=\\)(?:\\*+[nrt]|(?:u001b|x1b)\[[\d;]{0,20}m)|(?<=\x1b)\[[\d;]{0,20}m)")
-
+_DRESSING = (
+    re.compile(rb"\x1b\[[\d;]{0,20}m"),
+    re.compile(rb"\\(?:\\*+[nrt]|(?:u001b|x1b)\[[\d;]{0,20}m)"),
+)
 _CLOCKS_AND_DURATIONS = re.compile(
     rb"""[0-9](?:(?<![\w.][0-9])|(?<=\bt[0-9]))(?:
         \d{3}[-/]\d\d[-/]\d\d[t_ ]\d\d[:_-]\d\d(?:[:_-]\d\d(?:[.,_]\d{1,9})?)?      # 2027-01-02t13:10:17.5
@@ -40,7 +42,7 @@ _MASKS = (
     _CLOCKS_AND_DURATIONS,  # after the ids, parts of which can look like these
     *(re.compile(label + _UNIT + _THEN + _NUMBER) for label in (b"duration", b"elapsed", b"latency", b"took")),
     re.compile(rb"time(?:stamp|[_ ]?taken)?" + _UNIT + _THEN + _NUMBER),
-    re.compile(rb'[_"](?:[mnu]s|secs?|(?:milli)?seconds)' + _THEN + _NUMBER),
+    *(re.compile(mark + rb"(?:[mnu]s|secs?|(?:milli)?seconds)" + _THEN + _NUMBER) for mark in (b"_", b'"')),
     re.compile(rb"real +\d+\.\d+(?:\s+(?:user|sys) +\d+\.\d+)*"),
     re.compile(rb"process(?<!to process) [#(]?\d{2,9}\b(?! [a-z]+s\b(?<!has|was))"),
     re.compile(rb"\(node:\d{1,9}\)"),
@@ -50,7 +52,9 @@ _MASKS = (
 
 
 def masked(text: str) -> bytes:
-    content = _DRESSING.sub(b" ", without_reminders(text).lower())
+    content = without_reminders(text).lower()
+    for dressing in _DRESSING:
+        content = dressing.sub(b" ", content)
     for mask in _MASKS:
         content = mask.sub(b"~", content)
     return content

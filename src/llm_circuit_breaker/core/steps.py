@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -70,9 +71,14 @@ def outcome_of(texts: Sequence[str]) -> int:
 
 
 def _waits(name: str, arguments: bytes) -> bool:
-    words = [word.lower() for word in _WORD.findall(name[-80:])]
+    words = _words(name[-80:])
     if not _WAIT_WORDS.isdisjoint(words) or "".join(words[-2:]) in _OUTPUT_READERS:
         return True
-    if words[-2:] == ["write", "stdin"]:
+    if words[-2:] == ("write", "stdin"):
         return b'"chars":""' in arguments or b'"chars"' not in arguments
     return len(arguments) <= _LONGEST_WAIT_ARGUMENTS and _WAIT_ARGUMENTS.search(arguments) is not None
+
+
+@lru_cache(maxsize=256)
+def _words(name: str) -> tuple[str, ...]:
+    return tuple(word.lower() for word in _WORD.findall(name))

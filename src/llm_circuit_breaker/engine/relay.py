@@ -65,7 +65,7 @@ class Relay:
         self.refused: str | None = None  # our own message, if a limit refused the call
 
     async def answer(self, on_events: Callable[[], None] | None = None) -> Reply:
-        """`on_events` is called as soon as the request turns out to ask for a stream of events."""
+        """`on_events` is called as soon as the request turns out to ask for events, if a slow tier may write them."""
         try:
             if self._route.kind is Kind.METERED:
                 return await self._metered(on_events)
@@ -93,7 +93,7 @@ class Relay:
         headers.popall("content-length", None)
         request = Request(self.protocol, inbound.url or wanted.provider.url(inbound.path), headers, body, plain, facts)
         self.wants_events = facts.stream and (self.protocol.name != "gemini" or "alt=sse" in inbound.path)
-        if self.wants_events and on_events is not None:
+        if self.wants_events and on_events is not None and (self._fallbacks or wanted.local):
             on_events()
         legs: list[Leg[Reply]]
         if self._route.can_fail_over and facts.trail is not None:

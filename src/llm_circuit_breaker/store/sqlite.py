@@ -25,7 +25,8 @@ _SCHEMA = f"""
     PRAGMA user_version = {FORMAT_VERSION};
     COMMIT;
 """
-_APPEND_IF_CURRENT = "INSERT INTO log SELECT ?1 + 1, ?2 WHERE (SELECT max(seq) FROM log) = ?1"
+# A writer that is behind offers NULL, which is ignored. INSERT ... SELECT would build a temporary table each time.
+_APPEND_IF_CURRENT = "INSERT OR IGNORE INTO log VALUES (?1 + 1, CASE (SELECT max(seq) FROM log) WHEN ?1 THEN ?2 END)"
 _READ_FROM = "SELECT seq, record FROM log WHERE seq >= ? ORDER BY seq"
 
 
