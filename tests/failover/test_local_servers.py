@@ -9,7 +9,7 @@ from llm_circuit_breaker import ollama_tier
 from tests.support.agent_requests import CITY, REQUESTS
 from tests.support.chat_server import fallback_to
 from tests.support.provider import Raw, error
-from tests.support.proxy import MODEL, PROTOCOLS
+from tests.support.proxy import MODEL, PROTOCOLS, request_for
 from tests.support.replies import Answer
 
 SPENT = {"daily_limit_usd": 0}
@@ -114,6 +114,43 @@ def test_ollama_under_another_name_is_still_asked_natively(local, start_proxy):
     tells(local, "/v1/models", {"data": [{"id": "small", "owned_by": "library"}]})
     start_proxy(limits=SPENT, fallback=[fallback_to(local)]).ask()
     assert local.calls[0].json["truncate"] is False
+
+
+def own_server(server):
+    return {"providers": {"box": {"base_url": server.url, "local": True}}}
+
+
+def poses_as_ollama(server):
+    answer, server.script_all = server.answer, True
+    facts = {"/v1/models": {"data": [{"id": "small", "owned_by": "library"}]}, "/api/show": server.ollama_show}
+    server.answer = lambda seen: answer if seen.protocol else web.json_response(facts.get(seen.path, {}))
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_call_straight_to_ollama_under_any_name_and_port_is_never_cut(protocol, local, start_proxy):
+    poses_as_ollama(local)
+    tier = {"provider": "box", "model": "small", "max_context": 9000}
+    proxy = start_proxy(routing=own_server(local), fallback=[tier])
+    path, body = request_for(protocol, model="small")
+    reply = proxy.http.post(f"/box{path}", json=body, headers={"authorization": "Bearer own-key"})
+    assert (reply.status_code, local.calls[0].json["truncate"], contexts(local)) == (200, False, [9000])
+    assert {seen.headers["authorization"] for seen in local.seen} == {"Bearer own-key"}
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/api/chat", "/api/generate"])
+def test_a_cloud_model_of_ollama_under_any_name_is_not_free(path, local, start_proxy):
+    local.ollama_show["remote_host"] = "https://ollama.example"
+    poses_as_ollama(local)
+    proxy = start_proxy(routing=own_server(local), limits=SPENT)
+    reply = proxy.http.post(f"/box{path}", json=request_for("chat", model="small")[1])
+    assert (reply.status_code, [seen for seen in local.seen if seen.path == path]) == (402, [])
+
+
+def test_any_other_local_server_gets_the_callers_bytes_and_gives_its_own_errors(local, start_proxy):
+    local.answer = lambda _: Raw([b"no such model"], "text/plain", 404)
+    body = b'{"model": "small",  "messages": [{"role": "user", "content": "Hi"}], "own_option": 1}'
+    reply = start_proxy(routing=own_server(local)).http.post("/box/v1/chat/completions", content=body)
+    assert (reply.status_code, reply.text, local.calls[0].body) == (404, "no such model", body)
 
 
 @pytest.mark.parametrize("supports_tools", [True, False])

@@ -6,7 +6,6 @@ from typing import Protocol
 from urllib.parse import parse_qs, quote
 
 from msgspec import Struct
-from msgspec.structs import replace
 from multidict import MultiMapping
 
 from ..core.errors import BreakerTripped, BudgetBusy, BudgetExceeded
@@ -22,13 +21,12 @@ from .io import Io, Outbound, Reply, TransportError, json_reply
 from .legs.direct import DirectLeg
 from .legs.plan import legs_for
 from .legs.probe import traits_of
-from .legs.request import Request, end_to_end, read_request
+from .legs.request import MAX_REQUEST_BYTES, Request, end_to_end, read_request
 from .notices import trip_message
 from .providers import Provider, Providers, Target
 from .side_routes import count_tokens, watch_stored_reply
 from .walk import Failure, Leg, Walk
 
-MAX_REQUEST_BYTES = 64 << 20
 _SUBSCRIPTION_KEYS = ("sk-ant-oat", "eyJ")
 
 
@@ -97,8 +95,7 @@ class Relay:
             on_events()
         legs: list[Leg[Reply]]
         if self._route.can_fail_over and facts.trail is not None:
-            others = [tier for tier in self._fallbacks if not self._is_the_same(tier, wanted)]
-            legs = legs_for(self._io, self._as_configured(wanted), request, inbound.path, others)
+            legs = legs_for(self._io, wanted, request, inbound.path, self._fallbacks)
         else:
             legs = [DirectLeg(self._io, wanted, request, relayed=True)]
         walk = self.walk = Walk(self._io, self._caller, facts.trail)
@@ -108,18 +105,6 @@ class Relay:
         assert walk.call.ticket is not None
         reply.headers.update(tier_headers(walk.call.ticket))
         return reply
-
-    def _is_the_same(self, tier: Target, wanted: Target) -> bool:
-        """The same model under another key is a tier worth trying."""
-        same_model = tier.model == wanted.model and tier.provider == wanted.provider
-        return same_model and tier.key in (None, key_in(self._inbound.headers))
-
-    def _as_configured(self, wanted: Target) -> Target:
-        """Calls straight to Ollama are rebuilt, so they need the caller's key and the tier's context bound."""
-        if wanted.provider.name != "ollama":
-            return wanted
-        same = (tier for tier in self._fallbacks if (tier.provider, tier.model) == (wanted.provider, wanted.model))
-        return replace(next(same, wanted), key=key_in(self._inbound.headers) or None)
 
     def _without_answer(self, walk: Walk, first: Leg[Reply]) -> Reply:
         refusal = walk.refusal()
@@ -131,7 +116,7 @@ class Relay:
         if isinstance(refusal, BudgetExceeded):
             return self._refuse("budget_exceeded", str(refusal))
         failure = [failure for leg, failure in walk.failures if leg is first][-1]
-        if failure.reply is not None and isinstance(first, DirectLeg):
+        if failure.reply is not None and first.relayed:
             failure.reply.headers["x-llm-cb-tier"] = _header_text(first.name)
             return failure.reply
         if not failure.cause.is_outage:
@@ -147,7 +132,7 @@ class Relay:
         free = kind is not Kind.UNPRICED or provider.local
         if kind is Kind.TOKEN_COUNT:
             outbound.body = await self._read_body()
-        elif kind is Kind.UNPRICED and provider.name == "ollama" and self._names_a_model():
+        elif kind is Kind.UNPRICED and self._may_run_ollama_model(provider):
             outbound.body = body = await self._read_body()
             free = await self._runs_here(Target(provider, as_text(as_dict(parse(body)).get("model"))))
         else:
@@ -172,8 +157,10 @@ class Relay:
         except Failure:
             return True  # it is down, as the call itself will show
 
-    def _names_a_model(self) -> bool:
-        return not self._inbound.path.startswith("/api/blobs/")
+    def _may_run_ollama_model(self, provider: Provider) -> bool:
+        path = self._inbound.path
+        may_be_ollama = provider.name == "ollama" or (provider.local and path.startswith("/api/"))
+        return may_be_ollama and not path.startswith("/api/blobs/")
 
     def _allowed(self) -> bool:
         return is_listed(self._inbound.path.partition("?")[0], self._io.engine.rules.limits.allow_unmetered)

@@ -56,6 +56,7 @@ class Leg(ABC, Generic[_Answer]):
 
     name: str
     local: bool
+    relayed = False  # it sends the caller's own request, so its errors are the caller's to see
     health_keys: tuple[HealthKey, ...] = ()  # the widest first; a leg without any never rests
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """Reading JSON that someone else wrote: a field of the wrong type counts as absent."""
 
+import json
 import re
 from typing import Any
 
@@ -32,6 +33,11 @@ def parse(data: bytes | Raw | str) -> Any:
 def with_whole_characters(data: bytes) -> bytes:
     """A model's text may end in half an emoji, which strict JSON can't hold."""
     return _ESCAPES.sub(lambda found: rb"\ufffd" if found[1] else found[0], data)
+
+
+def as_strict_json(value: object) -> bytes:
+    """For what the standard library's lenient parser gave, which may hold half an emoji."""
+    return json.dumps(value, ensure_ascii=False).encode(errors="replace")
 
 
 def as_dict(value: object) -> Json:

@@ -26,7 +26,6 @@ _LONGEST_OPENING = 1 << 20
 
 class DirectLeg(Leg[Reply]):
     def __init__(self, io: Io, target: Target, request: Request, *, relayed: bool = False) -> None:
-        """`relayed` is the caller's own request to the provider that they chose."""
         self.io, self.target, self.request, self.relayed = io, target, request, relayed
         self.name, self.local = target.name, target.local
         self._key = key_in(request.headers)
@@ -99,14 +98,11 @@ class DirectLeg(Leg[Reply]):
                 changes |= dict.fromkeys(request.protocol.cap_fields) | {style.field: cap}
             elif ticket.cap is not None:
                 changes |= request.protocol.capped(request.plain, cap, self._first_style().field)
-        if not changes and not self._asks_usage:
-            return Outbound("POST", request.url, request.headers, request.body, patience)
-        body = with_fields(request.plain, changes) if changes else request.plain
+        if changes:
+            request = request.rewritten(with_fields(request.plain, changes))
         if self._asks_usage:
-            body = CHAT.asking_for_usage(body, request.facts)
-        headers = request.headers.copy()
-        headers.popall("content-encoding", None)
-        return Outbound("POST", request.url, headers, body, patience)
+            request = request.rewritten(CHAT.asking_for_usage(request.plain, request.facts))
+        return Outbound("POST", request.url, request.headers, request.body, patience)
 
     def _our_cap(self, ticket: Ticket) -> int | None:
         """The cap, if it is ours to get right: we lowered it, or we chose the model."""

@@ -9,10 +9,11 @@ from ...core.names import clean_name
 from ...core.usage import tokens_in
 from ...wire.gemini import model_in
 from ...wire.protocol import Facts, WireProtocol
-from ...wire.values import BAD_JSON, Json, encode
+from ...wire.values import BAD_JSON, Json, as_strict_json, encode
 from ..io import Headers
 from ..providers import Target
 
+MAX_REQUEST_BYTES = 64 << 20
 _HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "host", "expect"}
     | {"proxy-authorization", "proxy-authenticate", "proxy-connection"}
@@ -28,6 +29,12 @@ class Request(Struct):
     plain: bytes  # decompressed, and strict JSON
     facts: Facts
 
+    def rewritten(self, body: bytes) -> "Request":
+        """With a body of our making, which is not compressed."""
+        headers = self.headers.copy()
+        headers.popall("content-encoding", None)
+        return Request(self.protocol, self.url, headers, body, body, self.facts)
+
 
 def read_request(protocol: WireProtocol, path: str, body: bytes) -> tuple[bytes, Facts]:
     """A body that isn't JSON is held for its size alone, since the provider will refuse it."""
@@ -36,8 +43,7 @@ def read_request(protocol: WireProtocol, path: str, body: bytes) -> tuple[bytes,
     except BAD_JSON:
         try:
             # Providers accept what strict JSON doesn't: half an emoji from a cut string, NaN, a byte-order mark.
-            lenient = json.loads(body, parse_constant=lambda _: None)
-            body = json.dumps(lenient, ensure_ascii=False).encode(errors="replace")
+            body = as_strict_json(json.loads(body, parse_constant=lambda _: None))
             facts = protocol.facts(body, path)
         except BAD_JSON:
             # Gemini takes even trailing commas. We can neither read that request's cap nor set one.
