@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from ..core.errors import ConfigError
-from ..engine.config import Config, FallbackTier, ledger_path_for
+from ..engine.config import DEFAULT_LEDGER, Config, FallbackTier, ledger_path_for
 from ..engine.config_file import config_path_for, load_config
 from ..engine.providers import provider_at
 
@@ -40,7 +40,6 @@ _SHARED: dict[str, dict[str, Any]] = {
     "--admin-port": {**_PORT, "default": 8531, "help": "The dashboard's port. Default: %(default)s."},
     "--json": {"dest": "as_json", "action": "store_true", "help": "Print JSON."},
 }
-_LIBRARY_LEDGER = Path("llm_spend.jsonl")
 
 
 def add_options(parser: ArgumentParser, *names: str) -> None:
@@ -79,7 +78,7 @@ def ledger_to_report(
 ) -> tuple[Path, Path | None]:
     """Reports prefer the library's ledger in this folder. Returns that and the ledger passed over, if any."""
     usual = ledger_path_for(config, chosen)
-    nearby = _LIBRARY_LEDGER.resolve()
+    nearby = Path(DEFAULT_LEDGER).resolve()
     if chosen or (config_was_chosen and config.ledger_path) or nearby == usual or not nearby.is_file():
         return usual, None
     return nearby, usual
@@ -104,3 +103,9 @@ def require_store(engine: "Engine") -> None:
     """A change that only this short-lived process knows of would look done and do nothing."""
     if not engine.state.journal.healthy:
         raise ConfigError(f"The store {engine.state.store.description} is not available, so nothing was changed.")
+
+
+def require_stored(engine: "Engine") -> None:
+    """A store that could be read may still refuse a change, as on a full disk."""
+    if not engine.state.journal.healthy:
+        raise ConfigError(f"The store {engine.state.store.description} did not take the change. Try again when it can.")

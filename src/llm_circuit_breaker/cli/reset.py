@@ -2,13 +2,9 @@
 
 from argparse import ArgumentParser
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ..core.errors import ConfigError
-from .options import add_options, require_store, shared_engine
-
-if TYPE_CHECKING:
-    from ..engine.engine import Engine
+from .options import add_options, require_store, require_stored, shared_engine
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -34,9 +30,3 @@ def reset(trip: str | None, config: Path | None, ledger: Path | None, spend: boo
             require_stored(engine)
             print("Every total is now $0.00." + (f" The old ledger is {archive}" if archive else ""))
         print(f"Ledger: {engine.state.ledger.path}")
-
-
-def require_stored(engine: "Engine") -> None:
-    """A store that could be read may still refuse a change, as on a full disk."""
-    if not engine.state.journal.healthy:
-        raise ConfigError(f"The store {engine.state.store.description} did not take the change. Try again when it can.")

@@ -3,8 +3,7 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from .options import add_options, require_store, shared_engine
-from .reset import require_stored
+from .options import add_options, require_store, require_stored, shared_engine
 
 
 def arguments(parser: ArgumentParser) -> None:

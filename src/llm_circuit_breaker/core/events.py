@@ -4,6 +4,8 @@ These structs are the store's format: fields are stored by position and events b
 the end with a default; anything else needs a new format version and a migration.
 """
 
+from math import ceil
+
 from msgspec import Struct, field
 
 from .memory import Memory
@@ -33,6 +35,10 @@ class Hold(Event, frozen=True, tag=1, gc=False):
     output_rate: float
     output_cap: int
     reply_id: int | None = None  # set once a background call is left running at the provider
+
+    def cost_with(self, output_tokens: int) -> Nanos:
+        """The estimate for a call that reported no usage."""
+        return min(self.input_cost + ceil(output_tokens * self.output_rate), self.amount)
 
 
 class Released(Event, frozen=True, tag=2):

@@ -13,6 +13,8 @@ from msgspec import Meta, Struct, field
 from ..core.errors import ConfigError
 from ..core.limits import Count, Limits
 
+DEFAULT_LEDGER = "llm_spend.jsonl"
+
 Rate = Annotated[float, Meta(ge=0, le=1e6)]
 DefaultRate = Annotated[float, Meta(gt=0, le=1e6)]
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
@@ -124,7 +126,7 @@ def ledger_path_for(config: Config, chosen: str | os.PathLike[str] | None = None
     path = chosen or config.ledger_path
     if "\0" in os.fspath(path or ""):
         raise ConfigError("`ledger_path` holds a character that no path has")
-    return user_path(path).resolve() if path else data_folder().resolve() / "llm_spend.jsonl"
+    return user_path(path).resolve() if path else data_folder().resolve() / DEFAULT_LEDGER
 
 
 def _located(place: str, data: Any, kind: Any) -> str:

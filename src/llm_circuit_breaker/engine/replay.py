@@ -15,7 +15,7 @@ from ..core.memory import Memory
 from ..core.trips import Caller, Trip
 from ..wire import chat, gemini, messages, responses
 from ..wire.history import TurnReader, trail_of
-from ..wire.values import Json, as_dict, dicts
+from ..wire.values import Json, as_dict, as_strict_json, dicts
 
 MAX_FILE_BYTES = 1 << 30
 
@@ -39,7 +39,7 @@ def replay_file(path: Path, limits: Limits) -> Iterator[Verdict]:
 def replay(history: list[Json], limits: Limits, place: str = "") -> Verdict:
     """A log has no times or costs, so every turn follows at once and is free."""
     read, memory, caller = _reader_for(history), Memory(), Caller(place)
-    raw = [Raw(json.dumps(message, ensure_ascii=False).encode(errors="replace")) for message in history]
+    raw = [Raw(as_strict_json(message)) for message in history]
     spoken = [(index, turn.by_model) for index, turn in enumerate(map(read, history)) if turn is not None]
     following = [*spoken[1:], (len(history), True)]
     ends = [end for (_, by_model), (end, answered) in zip(spoken, following, strict=False) if answered and not by_model]

@@ -1,6 +1,5 @@
 """The end of a call: each ticket ends once, in a ledger line or a release."""
 
-import math
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -99,8 +98,7 @@ class Settlement:
 
 
 def estimate(hold: Hold, seconds: float) -> Nanos:
-    output = unreported_output(hold.output_cap, seconds)
-    return min(hold.input_cost + math.ceil(output * hold.output_rate), hold.amount)
+    return hold.cost_with(unreported_output(hold.output_cap, seconds))
 
 
 def _line(ticket: Ticket, bill: Bill, now: float) -> Line:

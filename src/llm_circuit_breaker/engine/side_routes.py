@@ -9,11 +9,10 @@ from ..wire.sizes import likely_tokens
 from .io import Body, Io, Outbound, Reply, TransportError, json_reply
 from .legs.direct import error_in
 from .legs.metered import exact_bill
-from .legs.request import read_request
+from .legs.request import MAX_REQUEST_BYTES, read_request
 from .providers import Provider, Target
 
 _COUNT_PATIENCE = 15
-_MAX_COUNTED_BYTES = 64 << 20
 
 
 async def count_tokens(
@@ -36,7 +35,7 @@ async def count_tokens(
                 return reply
         except (TransportError, TimeoutError):
             pass
-    body = decoded(outbound.body, outbound.headers.get("content-encoding"), _MAX_COUNTED_BYTES)
+    body = decoded(outbound.body, outbound.headers.get("content-encoding"), MAX_REQUEST_BYTES)
     tokens = likely_tokens(read_request(protocol, "", body)[1])  # an agent plans by it, so it should be near, not safe
     reply = json_reply(200, {"totalTokens" if protocol.name == "gemini" else "input_tokens": tokens})
     reply.headers["x-llm-cb-reason"] = f"estimated, as {provider.name} gave no count"

@@ -13,14 +13,13 @@ from ..core.errors import ConfigError
 from ..core.limits import ALL_OFF, Limits
 from ..core.names import clean_name
 from ..core.trips import Caller
-from ..engine.config import Config, Notifications, ledger_path_for, validated
+from ..engine.config import DEFAULT_LEDGER, Config, Notifications, ledger_path_for, validated
 from ..engine.engine import Engine
 from ..engine.notices import Notice
 from ..engine.notifier import Notifier
 from ..engine.providers import Providers, Target
 from ..engine.status import status_of
 from .completion import Completion, CompletionResult, Messages, prompt_from
-from .helpers import DEFAULT_LEDGER
 from .httpx_io import AsyncHttpxIo, BlockingIo, Connections, run_now
 from .streams import AsyncCompletionStream, CompletionStream
 from .tiers import ProviderTier, Tier

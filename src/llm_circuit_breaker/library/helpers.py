@@ -7,12 +7,10 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from ..core.money import to_usd
-from ..engine.config import PricingMatrix, user_path, validated
+from ..engine.config import DEFAULT_LEDGER, PricingMatrix, user_path, validated
 from ..engine.pricing import Pricer, plain_cost
 from ..engine.report import read_summary, report_of
 from ..store.problems import Problems
-
-DEFAULT_LEDGER = "llm_spend.jsonl"
 
 _Tokens = Annotated[float, Meta(ge=0, le=1e15)]
 _pricer = Pricer(PricingMatrix(), Problems())

@@ -19,8 +19,6 @@ from .admin import Admin
 from .proxy import Proxy
 from .upstream import open_session
 
-PROXY_PORT = 8530
-ADMIN_PORT = 8531
 DRAIN_SECONDS = 30.0
 
 _T = TypeVar("_T")

@@ -146,9 +146,13 @@ class Chat(Conversational):
         if not choices:
             return None
         message = as_dict(choices[0].get("message") or choices[0].get("delta"))
-        content = message.get("content") or message.get("refusal")
-        text = as_text(content) or "".join(as_text(part.get("text")) for part in dicts(content))
-        return Said(text, as_text(choices[0].get("finish_reason")) or None)
+        return Said(text_said(message), as_text(choices[0].get("finish_reason")) or None)
+
+
+def text_said(message: Json) -> str:
+    """In a reply's message or delta."""
+    content = message.get("content") or message.get("refusal")
+    return as_text(content) or "".join(as_text(part.get("text")) for part in dicts(content))
 
 
 def turn_of(message: Json) -> Turn | None:

@@ -66,7 +66,8 @@ class _Reply(Struct, rename="camel"):
 
 
 _decode_replies = msgspec.json.Decoder(_Reply | list[_Reply]).decode
-_reader = HistoryReader(_Request, "contents", Scanner(b'Data"', b'_data"'))
+scanner = Scanner(b'Data"', b'_data"')
+_reader = HistoryReader(_Request, "contents", scanner)
 _MODEL = re.compile(r"/(?:models|tunedModels)/([^:]+):")
 _STATUSES = {
     "invalid_request_error": "INVALID_ARGUMENT",

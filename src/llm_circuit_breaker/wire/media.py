@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from ..core.usage import Usage, tokens_in
-from .attachments import IMAGE_TOKENS, Scanner
-from .gemini import Gemini, model_in
+from .attachments import IMAGE_TOKENS
+from .gemini import Gemini, model_in, scanner
 from .openai_usage import reported_cost, usage_of
 from .protocol import Facts, Reading, WireProtocol
 from .values import Json, as_amount, as_count, as_dict, as_text, decode
@@ -33,7 +33,6 @@ class _Reply(Struct):
 
 
 _decode_reply = msgspec.json.Decoder(_Reply).decode
-_gemini_scanner = Scanner(b'Data"', b'_data"')
 
 
 class _Media(WireProtocol):
@@ -71,7 +70,7 @@ class GeminiEmbeddings(Gemini):
 
     def facts(self, body: bytes, path: str) -> Facts:
         facts = Facts(model_in(path), cap=0, can_cap=False)
-        facts.measure(len(body), _gemini_scanner.scan([msgspec.Raw(body)]))
+        facts.measure(len(body), scanner.scan([msgspec.Raw(body)]))
         return facts
 
     def read(self, payload: bytes, reading: Reading) -> bool:

@@ -2,8 +2,6 @@
 
 import re
 
-from msgspec.structs import replace
-
 from ...wire.failures import ProviderError
 from ...wire.values import Json, as_dict, parse, with_fields
 from ..call import Ticket
@@ -48,9 +46,7 @@ class FallbackLeg(DirectLeg):
 
 def change_fields(leg: DirectLeg, changes: Json) -> None:
     """For the leg's next attempt. The request's facts stay as they were quoted."""
-    body, headers = with_fields(leg.request.plain, changes), leg.request.headers.copy()
-    headers.popall("content-encoding", None)
-    leg.request = replace(leg.request, body=body, plain=body, headers=headers)
+    leg.request = leg.request.rewritten(with_fields(leg.request.plain, changes))
 
 
 def note_left_out(ticket: Ticket, names: list[str]) -> None:

@@ -50,9 +50,7 @@ def written_out(request: Request, path: str) -> Request:
     items = earlier + [each for item, ours in zip(given, stand_ins, strict=True) for each in ours or [item]]
     changes: Json = {"input": items, "previous_response_id": None} if earlier else {"input": items}
     body, facts = read_request(request.protocol, path, with_fields(request.plain, changes))
-    headers = request.headers.copy()
-    headers.popall("content-encoding", None)
-    return replace(request, headers=headers, body=body, plain=body, facts=facts)
+    return replace(request.rewritten(body), facts=facts)
 
 
 def _named(name: object) -> list[Json]:

@@ -1,7 +1,6 @@
 """A provider's reply on its way to the caller, settled before its last bytes are handed on."""
 
 from collections.abc import Callable
-from math import ceil
 
 from ...core.names import clean_name, digest
 from ...core.usage import Usage, unreported_output
@@ -115,8 +114,7 @@ class MeteredBody:
             reading.parts[-1].output_tokens += max(output - reported.output_tokens, 0)
             bill = exact_bill(engine, self._ticket, self._target, reading)
         else:
-            cost = min(hold.input_cost + ceil(output * hold.output_rate), hold.amount)
-            bill = Bill(cost, usage=Usage(facts.input_tokens, output_tokens=output))
+            bill = Bill(hold.cost_with(output), usage=Usage(facts.input_tokens, output_tokens=output))
         bill.estimated = bool(hold.output_rate or not facts.characters)  # speech by the character is exact
         return bill
 

@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from ...core.usage import Usage
+from ..chat import text_said
 from ..openai_usage import usage_of
 from ..values import Json, as_dict, as_text, dicts, encode
 from .reading import MALFORMED, arguments_in
@@ -69,8 +70,7 @@ class Assembler:
         self.understood = True
         for position, call in enumerate(dicts(said.get("tool_calls"))):
             self._draft(call, is_whole=not choice.get("delta"), follows=position > 0)
-        content = said.get("content") or said.get("refusal")
-        text = as_text(content) or "".join(as_text(part.get("text")) for part in dicts(content))
+        text = text_said(said)
         if text and not self._text:
             text = self._opening.feed(text)
         if text:

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from ..values import BAD_JSON, Json, decode
+from ..values import BAD_JSON, Json, as_strict_json, decode
 
 MAX_DEPTH = 100
 MALFORMED = "malformed_arguments"
@@ -44,8 +44,7 @@ def loose_json(data: bytes | str) -> Any:
         value = decode(data)
     except BAD_JSON:
         try:
-            lenient = json.loads(data, strict=False)
-            value = decode(json.dumps(lenient, ensure_ascii=False).encode(errors="replace"))
+            value = decode(as_strict_json(json.loads(data, strict=False)))
         except BAD_JSON:
             return None
     level = [value]
