@@ -58,7 +58,13 @@ def data_of(event: bytes) -> bytes:
 
 def payloads(block: bytes) -> Iterator[bytes]:
     """The data of each event that has any."""
-    return filter(None, (data_of(block[start:end]) for start, end in spans(block, b"data:")))
+    start = 0
+    for boundary in _BOUNDARY.finditer(block):
+        if data := data_of(block[start : boundary.start()]):
+            yield data
+        start = boundary.end()
+    if start < len(block) and (data := data_of(block[start:])):
+        yield data
 
 
 def event(data: Json, name: str | None = None) -> bytes:

@@ -59,8 +59,9 @@ class Assembler:
         """Takes a chunk or a whole completion, and returns the text that may go to the caller now."""
         if not isinstance(chunk, dict):
             raise BadReply("its reply is not Chat")
-        self._usage = as_dict(chunk.get("usage") or as_dict(chunk.get("x_groq")).get("usage")) or self._usage
-        choice = next(iter(dicts(chunk.get("choices"))), {})
+        if "usage" in chunk or "x_groq" in chunk:
+            self._usage = as_dict(chunk.get("usage") or as_dict(chunk.get("x_groq")).get("usage")) or self._usage
+        choice = (dicts(chunk.get("choices")) or [{}])[0]
         if chunk.get("error") or chunk.get("object") == "error" or choice.get("finish_reason") in _FAILED:
             raise BadReply("an error in mid-stream")
         self.finish_reason = as_text(choice.get("finish_reason")) or self.finish_reason
@@ -68,8 +69,9 @@ class Assembler:
         if not isinstance(said, dict):
             return ""
         self.understood = True
-        for position, call in enumerate(dicts(said.get("tool_calls"))):
-            self._draft(call, is_whole=not choice.get("delta"), follows=position > 0)
+        if calls := said.get("tool_calls"):
+            for position, call in enumerate(dicts(calls)):
+                self._draft(call, is_whole=not choice.get("delta"), follows=position > 0)
         text = text_said(said)
         if text and not self._text:
             text = self._opening.feed(text)

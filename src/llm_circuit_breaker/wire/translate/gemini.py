@@ -3,6 +3,7 @@
 import base64
 import itertools
 import re
+from functools import lru_cache
 
 from .. import sse
 from ..gemini import GEMINI
@@ -143,8 +144,17 @@ class GeminiTranslation(Translation):
 
 def _fields(value: object) -> Json:
     """Gemini takes a name in camel case or snake case; here it is the latter."""
-    given = as_dict(value).items()
-    return {re.sub("([A-Z])", r"_\1", name).lower(): field for name, field in given if field is not None}
+    return {_snake_case(name): field for name, field in as_dict(value).items() if field is not None}
+
+
+@lru_cache(maxsize=256)
+def _snake_case(name: str) -> str:
+    return re.sub("([A-Z])", r"_\1", name).lower()
+
+
+@lru_cache(maxsize=256)
+def _camel_case(name: str) -> str:
+    return re.sub("_([a-z])", lambda found: found[1].upper(), name)
 
 
 def _listed(value: object, what: str) -> list[Json]:
@@ -179,7 +189,7 @@ def _json_schema(schema: object) -> object:
         return schema
     plain: Json = {}
     for given, value in schema.items():
-        match name := re.sub("_([a-z])", lambda found: found[1].upper(), given):
+        match name := _camel_case(given):
             case "type" if isinstance(value, str):
                 plain[name] = [value.lower(), "null"] if schema.get("nullable") else value.lower()
             case "properties" | "defs" | "$defs":

@@ -1,5 +1,6 @@
 """Reading what is to be translated. Here a value of the wrong type is an error, since skipping it would lose it."""
 
+import gc
 import json
 import re
 from typing import Any
@@ -49,8 +50,7 @@ def loose_json(data: bytes | str) -> Any:
             return None
     level = [value]
     for _ in range(MAX_DEPTH):
-        nested = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
-        if not (level := [child for children in nested for child in children]):
+        if not (level := gc.get_referents(*level)):  # all that these lists and objects hold, in one call
             return value
     return None
 
