@@ -33,6 +33,8 @@ def through_the_proxy(folder: Path, seconds: float) -> None:
             for work in (*map(traffic.with_images, (1, 10)), *map(traffic.long_stream, (10_000, 100_000))):
                 add(work.name, proxy, work)
         local = [{"provider": "mine", "model": "m", "base_url": f"http://127.0.0.1:{mock.port}", "local": True}]
+        with gateways.llm_cb(folder, mock.port, fallback=local) as proxy:
+            add("Agent turn, with a fallback standing by", proxy, traffic.agent())
         with gateways.llm_cb(folder, mock.port, limits={"daily_limit_usd": 0}, fallback=local) as proxy:
             for protocol in PROTOCOLS:
                 add(f"Agent turn, {protocol}, translated for a fallback", proxy, traffic.agent(protocol))

@@ -4,12 +4,14 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 
 from . import gateways, traffic
 from .library import call_cpu_ms, write_ledger
-from .load import measure
+from .load import Sample, measure
 from .tables import print_table
 
 ROUNDS = 3
@@ -28,16 +30,16 @@ def compare(folder: Path, seconds: float) -> None:
         time.sleep(2)
         idle = {each.name: each.megabytes() for each in everyone}
         # Rounds are interleaved, so that a slow spell of the machine falls on all alike.
-        rounds = [
-            {
-                (each.name, work.name): measure(each, work, seconds * work.longer).cpu_ms
-                for work in works
-                for each in everyone
-            }
-            for _ in range(ROUNDS)
-        ]
-        cpu = {key: statistics.median(each[key] for each in rounds) for key in rounds[0]}
-        alone = {each.name: measure(each, works[0], seconds, connections=1) for each in [mock, *everyone]}
+        samples: dict[tuple[str, str], list[float]] = defaultdict(list)
+        alone: dict[str, Sample] = defaultdict(Sample)
+        for _ in range(ROUNDS):
+            for work, each in product(works, everyone):
+                samples[each.name, work.name].append(measure(each, work, seconds * work.longer).cpu_ms)
+            for each in (mock, *everyone):
+                sample = measure(each, works[0], seconds / 2, connections=1)
+                alone[each.name].round_trips += sample.round_trips
+                alone[each.name].first_chunks += sample.first_chunks
+        cpu = {key: statistics.median(each) for key, each in samples.items()}
         loaded = {each.name: each.megabytes() for each in everyone}
 
     direct = alone["mock"]
