@@ -210,6 +210,15 @@ def test_history_kept_by_the_provider_is_held_at_its_reported_size(start_proxy, 
     assert proxy.ask("responses", "again", previous_response_id=small).status_code == 200
 
 
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_table_of_numbers_cannot_pass_the_budget(start_proxy, provider, protocol):
+    table = "\n".join(f"{n},{n * 7919 % 1000}.{n % 97}" for n in range(20_000))
+    provider.answer = Answer(input_tokens=len(table), output_tokens=1)  # where each digit is a token
+    assert start_proxy(limits={"daily_limit_usd": 0.5}).ask(protocol, table).status_code == 402
+    assert start_proxy(limits={"daily_limit_usd": 1.2}).ask(protocol, table).status_code == 200
+    assert 0.5 < provider.bill < 1
+
+
 def test_an_image_is_held_by_its_kind_and_not_its_length(start_proxy):
     image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "A" * 4_000_000}}
     assert start_proxy(limits={"daily_limit_usd": 0.1}).ask("messages", [image]).status_code == 200

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from ..core.usage import tokens_in
-from .values import Json, as_dict, as_text, either, parse
+from .density import dense_tokens
+from .values import Json, as_dict, as_text, either, encode, parse
 
 IMAGE_TOKENS = 5_000
 _PAGE_TOKENS = 4_000  # a page is billed as its text and as a picture
@@ -78,19 +79,24 @@ class Scanner:
             if marker in part:
                 break
         else:
-            return None
-        extras = Extras()
+            dense = dense_tokens(part)
+            return Extras(dense) if dense else None
+        extras, texts, has_media = Extras(), [], False
         pending: list[Any] = [parse(part)]
         while pending:
             value = pending.pop()
             if isinstance(value, list):
                 pending += value
+            elif isinstance(value, str):
+                texts.append(value)
             elif isinstance(value, dict):
                 extras.long_cache |= as_dict(value.get("cache_control")).get("ttl") == "1h"
                 if attachment := _attachment(value):
+                    has_media = True
                     _count(extras, *attachment)
                 elif value.get("type") != "tool_use":  # arguments are text, whatever they look like
                     pending += (inner for key, inner in value.items() if key not in ("args", "response"))
+        extras.tokens += dense_tokens(encode(texts) if has_media else part)
         return extras
 
 
@@ -130,7 +136,7 @@ def _count(extras: Extras, media_type: str, content: str) -> None:
     elif (start := content.find("JVBER", 0, 200)) >= 0:
         extras.tokens += min(_pages(content[start:]) or size // 3000 + 1, _MAX_PAGES) * _PAGE_TOKENS
     else:
-        extras.tokens += tokens_in(size)
+        extras.tokens += size  # a text file, which may be all numbers
 
 
 def _pages(pdf: str) -> int:

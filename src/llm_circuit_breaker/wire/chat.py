@@ -52,7 +52,8 @@ class _Reply(Struct):
 
 
 _decode_reply = msgspec.json.Decoder(_Reply).decode
-_reader = HistoryReader(_Request, "messages", Scanner(b'_url"', b'"file"', b'"input_audio"', b'"1h"'))
+_scanner = Scanner(b'_url"', b'"file"', b'"input_audio"', b'"1h"')
+_reader = HistoryReader(_Request, "messages", _scanner)
 _SEARCHING_MODEL = re.compile("-search|compound|:online|sonar")
 
 
@@ -66,7 +67,8 @@ class Chat(Conversational):
         model = as_text(request.model)
         facts = Facts(model, request.stream is True)
         facts.cap = max(as_count(request.max_tokens), as_count(request.max_completion_tokens)) or None
-        facts.measure(len(body), history.extras)
+        extras = history.extras if request.prompt is NULL else _scanner.scan([request.prompt], history.extras)
+        facts.measure(len(body), extras)
         if request.tools is not NULL:
             facts.allow_for(tools_in(request.tools))
         searches = request.web_search_options is not None or request.search_parameters or request.plugins

@@ -89,7 +89,8 @@ class Gemini(Conversational):
         config = as_dict(request.generationConfig or request.generation_config)
         facts = Facts(model_in(path), ":streamGenerateContent" in path)
         facts.cap = as_count(either(config, "maxOutputTokens", "max_output_tokens")) or None
-        facts.measure(len(body), history.extras)
+        system = (request.systemInstruction, request.system_instruction)
+        facts.measure(len(body), scanner.scan(system, history.extras))
         facts.allow_for(_tools_in(request.tools))
         facts.choices = as_count(either(config, "candidateCount", "candidate_count")) or 1
         thinking = as_dict(either(config, "thinkingConfig", "thinking_config"))
@@ -98,7 +99,6 @@ class Gemini(Conversational):
         facts.variant = as_text(request.serviceTier or request.service_tier).lower() or None
         if cached := as_text(request.cachedContent or request.cached_content):
             facts.continues, facts.leaves_history, facts.keeps_key = digest(cached), True, True
-        system = (request.systemInstruction, request.system_instruction)
         varied = repr((facts.model, cached, config.get("temperature"), config.get("seed"))).encode()
         facts.trail = trail_of(history.messages, turn_of, history.prompt_digest(varied, *system, request.tools))
         return facts

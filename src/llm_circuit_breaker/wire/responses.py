@@ -69,7 +69,7 @@ class Responses(WireProtocol):
         request, history = _reader.read(body)
         facts = Facts(as_text(request.model), request.stream is True)
         facts.cap = as_count(request.max_output_tokens) or None
-        facts.measure(len(body), history.extras)
+        facts.measure(len(body), _scanner.scan([request.instructions], history.extras))
         facts.allow_for(tools_in(request.tools))
         if b'"compaction"' in bytes(request.context_management):
             facts.allowance_tokens += facts.input_tokens
