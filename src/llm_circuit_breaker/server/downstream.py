@@ -65,6 +65,7 @@ class Downstream:
                     body = b"".join(decoder.feed(chunk)) if decoder else chunk
                     error = as_dict(parse(body)) or self._relay.protocol.error(502, "api_error", f"HTTP {reply.status}")
                     chunk, decoder = self._relay.protocol.stream_error(error), None
+            write = self._request.writer.write  # the response's own only adds checks, on every event
             while True:
                 if decoder is not None:
                     chunk = b"".join(decoder.feed(chunk))
@@ -75,7 +76,7 @@ class Downstream:
                 if chunk:
                     self._last_written = chunk
                     self._writes += 1
-                    await response.write(chunk)
+                    await write(chunk)
                 chunk = await rest.read()
         except (Broken, ConnectionError):
             # Without the closing chunk, the client can tell that the reply was cut.

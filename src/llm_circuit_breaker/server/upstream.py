@@ -18,6 +18,7 @@ from .batching import Batcher
 _T = TypeVar("_T")
 _Args = TypeVarTuple("_Args")
 
+_FEW_EVENTS = 1024  # bytes; the rest of a burst is taken in one piece
 _NEVER_LEFT = (
     aiohttp.ClientConnectorError,
     aiohttp.ConnectionTimeoutError,
@@ -76,19 +77,20 @@ class _Body:
         self._response, self._content = response, response.content
         # aiohttp has no public way to its unread bytes. Should this one go, its slower reading takes over.
         self._pieces: deque[bytes] = getattr(self._content, "_buffer", deque())
+        self._trickles = False  # events come one by one, and then `readany` is the quickest
         self.done = False
 
     async def read(self) -> bytes:
         content, chunk = self._content, b""
         try:
-            while not (chunk or self._pieces or content.at_eof()):
-                chunk, _ = await content.readchunk()
+            if not self._pieces:
+                chunk = await (content.readany() if self._trickles else content.read(_FEW_EVENTS))
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
             if not self._pieces:
                 raise Broken("the connection broke") from None
         if self._pieces:
             chunk += self._all_that_came()
-        self.done = content.at_eof()
+        self.done, self._trickles = content.at_eof(), len(chunk) < _FEW_EVENTS
         return chunk
 
     def _all_that_came(self) -> bytes:
