@@ -14,7 +14,7 @@ from .library import call_cpu_ms, write_ledger
 from .load import Sample, measure
 from .tables import print_table
 
-ROUNDS = 3
+ROUNDS = 8
 
 
 def compare(folder: Path, seconds: float) -> None:
@@ -34,12 +34,12 @@ def compare(folder: Path, seconds: float) -> None:
         alone: dict[str, Sample] = defaultdict(Sample)
         for _ in range(ROUNDS):
             for work, each in product(works, everyone):
-                samples[each.name, work.name].append(measure(each, work, seconds * work.longer).cpu_ms)
+                samples[each.name, work.name].append(measure(each, work, seconds / 2).cpu_ms)
             for each in (mock, *everyone):
-                sample = measure(each, works[0], seconds / 2, connections=1)
+                sample = measure(each, works[0], seconds / 4, connections=1)
                 alone[each.name].round_trips += sample.round_trips
                 alone[each.name].first_chunks += sample.first_chunks
-        cpu = {key: statistics.median(each) for key, each in samples.items()}
+        cpu = {key: statistics.mean(each) for key, each in samples.items()}
         loaded = {each.name: each.megabytes() for each in everyone}
 
     direct = alone["mock"]

@@ -32,7 +32,6 @@ class Work:
     turns: list[bytes]  # the requests of one conversation
     connections: int = 8
     marker: bytes = b"[DONE]"  # in every whole reply
-    longer: int = 1  # slow calls need more time for as steady a figure
 
     @property
     def usual_turn(self) -> bytes:
@@ -77,7 +76,7 @@ def small() -> Work:
 
 def paced() -> Work:
     path, body = request_for("chat", "Paced @N@", cap=None, stream=True, model=MODELS["chat"])
-    return Work("paced", path, [_encoded(body)], 20, longer=2)
+    return Work("paced", path, [_encoded(body)], 20)
 
 
 def long_stream(events: int) -> Work:
