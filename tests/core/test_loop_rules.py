@@ -135,6 +135,21 @@ def observe(memory, caller, trail, now):
     memory.update(Observation(memory, Limits(), caller, trail, now).notes(memory, 0, now, whole=True))
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_a_step_whose_judging_is_put_off_could_not_have_tripped(seed):
+    chance, memory, steps, now, trips = random.Random(seed), Memory(), [], 0, 0
+    limits = Limits(max_stale_steps=chance.choice([None, 1, 2, 5]), max_stale_spend_usd=chance.choice([0, 1]))
+    for _ in range(80):
+        steps.append(step(chance.choice(["run", "wait"]), {}, "same" if chance.random() < 0.9 else f"{now}"))
+        now += chance.choice([1, 1, 1, 30, 90])
+        observation = Observation(memory, limits, Caller(), trail_of(raw_history(steps), chat.turn_of, now), now)
+        on_arrival = observation.trip
+        memory.update(observation.notes(memory, 300_000_000, now, whole=True))
+        assert observation.trip == on_arrival
+        trips += on_arrival is not None
+    assert trips
+
+
 def test_the_messages_parsed_do_not_grow_with_the_history():
     def parsed(length):
         history = raw_history([step("read", {"path": n}, "text") for n in range(length)])

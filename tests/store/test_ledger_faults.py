@@ -14,7 +14,9 @@ from llm_circuit_breaker import BudgetExceeded, Tier
 from llm_circuit_breaker.core.admission import Spent
 from llm_circuit_breaker.core.errors import ConfigError
 from llm_circuit_breaker.core.events import Reset
+from llm_circuit_breaker.core.money import to_nanos
 from llm_circuit_breaker.core.trips import Trip
+from llm_circuit_breaker.engine.call import Bill
 from llm_circuit_breaker.store import ledger as ledger_module
 from llm_circuit_breaker.store.journal import encode
 from llm_circuit_breaker.store.recount import Recount
@@ -163,6 +165,18 @@ def test_lines_added_just_before_a_rotation_count(spent_three, ledger, clock):
     append(ledger, line(4, clock()) + "\n")
     ledger.rename(ledger.with_name("spend.1"))
     assert total(spent_three) == 7
+
+
+@pytest.mark.parametrize("change", ["renamed", "deleted"])
+@pytest.mark.parametrize("meanwhile", ["tick", "refresh", "close"])
+def test_a_line_counts_once_when_the_file_goes_before_it_is_booked(new_engine, spent_three, ledger, change, meanwhile):
+    other = new_engine()
+    spent_three.write_line(admit(spent_three, 4), Bill(to_nanos(4)))
+    CHANGES[change][0](ledger)
+    other.refresh()
+    getattr(spent_three, meanwhile)()
+    spent_three.book_lines()
+    assert (total(other), other.book.held) == (7, 0)
 
 
 @pytest.mark.parametrize("rotated_at", range(8))

@@ -108,7 +108,7 @@ class World:
         self.remote = machines > 1
         self.engines = [self._start(n) for n in range(3)]
         self.flying, self.waiting = [[], [], []], [[], [], []]
-        self.busy = set()
+        self.busy, self.weights = set(), None
         self.bill = Counter()  # by run
         self.billed_ids, self.lost_ids = [], []
 
@@ -117,9 +117,11 @@ class World:
         return engine_on(self.ledgers[n], self.clock, store, **self.limits)
 
     def run(self, steps, weights, check=lambda: None):
+        self.weights = weights
         for _ in range(steps):
             self.step(weights)
             check()
+        self.weights = None
 
     def step(self, weights):
         free = [n for n in range(3) if n not in self.busy]
@@ -181,6 +183,10 @@ class World:
         if ticket := self._take(n):
             cost = self.random.choice([ticket.hold.amount, self.random.randrange(ticket.hold.amount)])
             self._charge(ticket, cost)
+            if self.weights and len(self.busy) == 1 and self.random.random() < 0.3:
+                engine.write_line(ticket, Bill(cost))  # as the proxy does, with anything at all before the booking
+                self.step(self.weights)
+                engine.book_lines()
             engine.settle(ticket, Bill(cost))
             engine.settle(ticket, Bill(cost))
             engine.abandon(ticket)

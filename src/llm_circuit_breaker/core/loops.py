@@ -32,9 +32,8 @@ _scope_digest = lru_cache(maxsize=1024)(digest)
 class _Move(Struct, frozen=True):
     """All that a conversation did since its last answered request."""
 
-    step: Step
+    steps: list[Step]  # newest first
     action: Action
-    outcome: int
     before: Streak | None
 
 
@@ -49,6 +48,7 @@ class Observation:
         self._copies = self._reruns = 0
         self._continued: int | None = None
         self._streak: Streak | None = None
+        self._unjudged: _Move | None = None
         self._charged = False
 
         watch_steps = limits.max_stale_steps is not None or limits.max_stale_spend_usd is not None
@@ -57,15 +57,24 @@ class Observation:
         # A counter under this key and a depth says how often an answer at that depth was taken up.
         self._place = self._scope ^ trail.opening
         move = self._newest_move(memory) if trail.depth > 1 or trail.continues is not None else None
-        if move is not None and move.step.depth != trail.depth:
-            self._continued = self._place ^ move.step.depth
+        if move is not None and move.steps[0].depth != trail.depth:
+            self._continued = self._place ^ move.steps[0].depth
         if limits.max_consecutive_identical_prompts is not None:
             self._count_copies(memory, limits.max_consecutive_identical_prompts, opens=move is None)
         if watch_steps and move is not None:
+            self._unjudged = move
+            if move.before is not None and self._limit_met(move.before.stale_steps + 1, move.before.stale_spend):
+                self.finish()
+
+    def finish(self) -> None:
+        """Judge a step that could not trip even if it were stale. That is slow, and may wait until the call is out."""
+        move, self._unjudged = self._unjudged, None
+        if move is not None:
             self._judge(move)
 
     def notes(self, memory: Memory, cost: Nanos, now: float, *, whole: bool) -> Memory:
         """What to remember now that an answer has come. Retrying a broken one is no storm."""
+        self.finish()
         notes = Memory()
         if self._copy_key is not None and whole:
             # Copies in flight together all saw the same count, so together they add one.
@@ -122,7 +131,7 @@ class Observation:
             if before := self._recall(memory, step.key ^ self._scope):
                 tools = tuple(dict.fromkeys(tool for action in actions for tool in action.tools))
                 action = Action(digest([a.digest for a in actions]), tools, all(a.waits for a in actions))
-                return _Move(newest, action, digest([each.outcome for each in unseen]), before)
+                return _Move(unseen, action, before)
             earlier = range(max(step.depth - _MESSAGES_SEARCHED, 0), step.depth)
             if step.action is None or memory.counters.keys().isdisjoint(map(self._place.__xor__, earlier)):
                 break
@@ -134,7 +143,7 @@ class Observation:
         if before is not None and before.key == newest.key ^ self._scope:
             self._streak = before
             return None
-        return _Move(newest, action, digest([newest.outcome]), before)
+        return _Move([newest], action, before)
 
     def _move_on_kept_history(self, memory: Memory, step: Step) -> _Move | None:
         context = memory.contexts.get(self._trail.continues or 0)
@@ -142,7 +151,7 @@ class Observation:
             return None
         before = None if context.streak_key is None else self._recall(memory, context.streak_key)
         step = replace(step, key=digest(context.streak_key, self._trail.prompt), depth=self._trail.depth)
-        return _Move(step, context.action, step.outcome, before)
+        return _Move([step], context.action, before)
 
     def _recall(self, memory: Memory, key: int) -> Streak | None:
         streak = memory.streaks.get(key)
@@ -151,10 +160,11 @@ class Observation:
     def _judge(self, move: _Move) -> None:
         action = move.action
         before = move.before or Streak(self._now, self._scope)
-        self._streak = streak = replace(before, key=move.step.key ^ self._scope)
+        self._streak = streak = replace(before, key=move.steps[0].key ^ self._scope)
         if action.tools and all(tool in self._limits.exempt_tools for tool in action.tools):
             return
-        step_print, answer_print = _print(digest(action.digest, move.outcome)), _print(move.outcome)
+        outcome = digest([step.outcome for step in move.steps])
+        step_print, answer_print = _print(digest(action.digest, outcome)), _print(outcome)
         repeats = before.steps.count(step_print)
         pause = self._now - before.at
         polling = action.waits or pause >= POLL_PAUSE
@@ -174,13 +184,17 @@ class Observation:
         if pause >= SLOW_POLL_PAUSE:
             return
         self._charged = True
-        max_steps, max_spend = self._limits.max_stale_steps, self._limits.max_stale_spend_usd
-        if max_steps is not None and streak.stale_steps >= max_steps:
-            self._stop(action, streak, repeats + 1, "max_stale_steps")
-        elif max_spend is not None and streak.stale_spend >= max(to_nanos(max_spend), 1):
-            self._stop(action, streak, max(repeats, streak.stale_polls + 2) + 1, "max_stale_spend_usd")
+        if key := self._limit_met(streak.stale_steps, streak.stale_spend):
+            times = repeats if key == "max_stale_steps" else max(repeats, streak.stale_polls + 2)
+            self._stop(action, streak, times + 1, key)
         elif polling:
             self._streak = replace(streak, stale_polls=streak.stale_polls + 1)
+
+    def _limit_met(self, stale_steps: int, stale_spend: Nanos) -> str | None:
+        max_steps, max_spend = self._limits.max_stale_steps, self._limits.max_stale_spend_usd
+        if max_steps is not None and stale_steps >= max_steps:
+            return "max_stale_steps"
+        return "max_stale_spend_usd" if max_spend is not None and stale_spend >= max(to_nanos(max_spend), 1) else None
 
     def _stop(self, action: Action, streak: Streak, times: int, key: str) -> None:
         tool = ", ".join(action.tools[:5]) or None

@@ -94,7 +94,17 @@ class Engine:
 
     def settle(self, ticket: Ticket, bill: Bill) -> None:
         with self.lock:
-            self._settlement.settle(ticket, bill)
+            self._settlement.write_line(ticket, bill)
+            self._settlement.book_lines()
+
+    def write_line(self, ticket: Ticket, bill: Bill) -> None:
+        """The first half of `settle`. From here on the call counts, since whoever looks first books its line."""
+        with self.lock:
+            self._settlement.write_line(ticket, bill)
+
+    def book_lines(self) -> None:
+        with self.lock:
+            self._settlement.book_lines()
 
     def abandon(self, ticket: Ticket) -> None:
         """End an attempt whose usage will never be known. It is free only if it was never taken on."""
@@ -207,6 +217,7 @@ class Engine:
                 return  # closed meanwhile
             if store_is_back:
                 self._journal.reconnect()
+            self._settlement.book_lines()
             while self._dropped:
                 self._settlement.abandon(self._dropped.popleft())
             self.state.review()
@@ -220,6 +231,7 @@ class Engine:
             if self._stop_ticking is not None:
                 self._stop_ticking.set()
                 self._stop_ticking = None
+            self._settlement.book_lines()
             for ticket in list(self._settlement.open.values()):
                 self._settlement.abandon(ticket)
             if self._journal.owes and self.state.store.reachable():

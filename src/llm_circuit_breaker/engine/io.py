@@ -14,6 +14,7 @@ from msgspec import Struct
 from multidict import CIMultiDict
 
 from ..wire.values import Json, encode
+from .call import Bill, Ticket
 from .engine import Engine
 
 CONNECT_SECONDS = 10
@@ -103,6 +104,13 @@ class Io(ABC):
     @abstractmethod
     async def run(self, method: Callable[[*_Args], _T], *args: *_Args) -> _T:
         """Call an engine method, to its end even if the caller is cancelled."""
+
+    async def settle(self, ticket: Ticket, bill: Bill) -> None:
+        """Returns once the call is in the ledger."""
+        await self.run(self.engine.settle, ticket, bill)
+
+    def while_waiting(self, work: Callable[[], None]) -> None:  # noqa: B027
+        """Offers work for when the request that is about to be sent has left. It may never be run."""
 
     @abstractmethod
     async def pause(self, seconds: float) -> None:

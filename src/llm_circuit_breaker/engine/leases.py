@@ -61,3 +61,4 @@ class Leases:
         )
         if self._journal.commit([Lapsed(hold, last_seen, spend_of(line), self._journal.account)]):
             self._settlement.write(line, [])
+            self._settlement.book_lines()

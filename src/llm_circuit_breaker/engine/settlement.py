@@ -1,5 +1,6 @@
 """The end of a call: each ticket ends once, in a ledger line or a release."""
 
+from collections import deque
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from ..core.memory import Context, Memory
 from ..core.money import Nanos, to_usd
 from ..core.trips import Caller
 from ..core.usage import unreported_output
+from ..store.bookkeeper import Entry
 from ..store.lines import Line
 from .alerts import Alerts, tell
 from .call import Bill, Ticket
@@ -26,16 +28,19 @@ class Settlement:
         self._journal, self._bookkeeper = state.journal, state.bookkeeper
         self._waiting, self._alerts, self._listeners = waiting, alerts, listeners
         self.open: dict[str, Ticket] = {}
+        self._unbooked: deque[Entry] = deque()
 
-    def settle(self, ticket: Ticket, bill: Bill) -> None:
+    def write_line(self, ticket: Ticket, bill: Bill) -> None:
+        """`book_lines` must follow."""
         if self._end(ticket):
-            self._book(ticket, bill)
+            self._charge(ticket, bill)
 
     def abandon(self, ticket: Ticket) -> None:
         if not self._end(ticket):
             return
         if ticket.sent and not ticket.quote.local:
-            self._book(ticket, Bill(estimate(ticket.hold, self._journal.now() - ticket.hold.at), estimated=True))
+            self._charge(ticket, Bill(estimate(ticket.hold, self._journal.now() - ticket.hold.at), estimated=True))
+            self.book_lines()
         else:
             self._journal.commit([Released(ticket.hold.id)])
 
@@ -57,10 +62,15 @@ class Settlement:
         return self.open[hold.id]
 
     def write(self, line: Line, also: list[AnyEvent]) -> None:
-        self._bookkeeper.write(line, also)
-        tell(self._listeners, line)
-        if line.cost_usd:
-            self._alerts.after_spend(line.run, line.ts)
+        self._unbooked.append(self._bookkeeper.write(line, also))
+
+    def book_lines(self) -> None:
+        while self._unbooked:
+            entry = self._unbooked.popleft()
+            self._bookkeeper.book(entry)
+            tell(self._listeners, entry.line)
+            if entry.line.cost_usd:
+                self._alerts.after_spend(entry.line.run, entry.line.ts)
 
     def _end(self, ticket: Ticket) -> bool:
         if ticket.ended:
@@ -70,7 +80,7 @@ class Settlement:
         self._waiting.wake()  # they run once the lock is free
         return True
 
-    def _book(self, ticket: Ticket, bill: Bill) -> None:
+    def _charge(self, ticket: Ticket, bill: Bill) -> None:
         journal, hold, now = self._journal, ticket.hold, self._journal.now()
         if now - journal.book.state.leases.get(journal.owner, 0) > LEASE_SECONDS / 2:
             journal.commit([Alive(journal.owner, now)])  # after a pause: has anyone taken us for dead?

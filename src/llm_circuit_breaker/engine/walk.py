@@ -161,6 +161,8 @@ class Walk:
             # It may have failed for another call while this one waited.
             if may_rest and (rest := health.resting(leg.health_keys, sent_at, _PROBE_SECONDS)):
                 raise _Resting(rest.cause)
+            if ticket.observation is not None:
+                self._io.while_waiting(ticket.observation.finish)
             answer = await leg.open(ticket, last=last)
         except (Failure, Again, _Resting) as error:
             if isinstance(error, Failure):

@@ -87,7 +87,7 @@ class FunctionLeg(Leg[Answer]):
             raise failure_of(error) from error
         amount = _dollars(cost)
         bill = self.bill_for(str(text), whole=True) if amount is None else Bill(amount, began=True, whole=True)
-        await self.io.run(self.io.engine.settle, ticket, bill)
+        await self.io.settle(ticket, bill)
         return _Whole(text)
 
     def _estimate(self, output: str) -> Nanos | None:
@@ -175,4 +175,4 @@ class _Streamed(Answer):
     async def _settle(self, *, whole: bool) -> None:
         if not self._ticket.ended:
             bill = self._leg.bill_for("".join(self._pieces), whole=whole)
-            await self._io.run(self._io.engine.settle, self._ticket, bill)
+            await self._io.settle(self._ticket, bill)

@@ -1,5 +1,6 @@
 """The proxy's I/O toward providers, over aiohttp."""
 
+import asyncio
 import os
 from collections import deque
 from collections.abc import Callable
@@ -10,6 +11,7 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
+from ..engine.call import Bill, Ticket
 from ..engine.engine import Engine
 from ..engine.io import CONNECT_SECONDS, AsyncIo, Broken, NotSent, Outbound, Reply
 from ..engine.network import proxy_for
@@ -50,6 +52,18 @@ class AiohttpIo(AsyncIo):
             result: _T = await self._batcher.submit(method, args)
             return result
         return await super().run(method, *args)
+
+    async def settle(self, ticket: Ticket, bill: Bill) -> None:
+        """A lone reply leaves before the store is told, which still happens before another request is read."""
+        if self.engine.state.store.remote or self._batcher is None or self._batcher.wanted:
+            await self.run(self.engine.settle, ticket, bill)
+        else:
+            self.engine.write_line(ticket, bill)
+            asyncio.get_running_loop().call_soon(self.engine.book_lines)
+
+    def while_waiting(self, work: Callable[[], None]) -> None:
+        loop = asyncio.get_running_loop()
+        loop.call_soon(loop.call_soon, work)  # aiohttp may write the request on the loop's next turn
 
     async def send(self, request: Outbound) -> Reply:
         url, proxy = _destination(request.url)

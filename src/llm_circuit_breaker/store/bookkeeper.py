@@ -11,6 +11,8 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path
 
+from msgspec import Struct
+
 from ..core.book import MAX_ENTRIES, MAX_UNREADABLE
 from ..core.errors import ConfigError
 from ..core.events import AnyEvent, Booked, Released, Unwritten
@@ -24,25 +26,40 @@ from .recount import Recount, spend_of
 _RECENT_LINES = 1000
 
 
+class Entry(Struct, gc=False):
+    """A line on its way from the ledger to the book."""
+
+    line: Line
+    also: Sequence[AnyEvent]
+    start: Position
+    end: Position | None  # None unless it directly follows `start`
+    in_ledger: bool = True
+
+
 class Bookkeeper:
     def __init__(self, journal: Journal, problems: Problems) -> None:
         self._journal, self._ledger, self._problems = journal, journal.ledger, problems
         self.unwritten: deque[Line] = deque(maxlen=MAX_ENTRIES)
         self._causes: dict[int, str] = {}
 
-    def write(self, line: Line, also: Sequence[AnyEvent] = ()) -> None:
-        """Put a settled call in the ledger and the book. `also` shares its record."""
-        journal, spend = self._journal, spend_of(line)
+    def write(self, line: Line, also: Sequence[AnyEvent]) -> Entry:
+        """Put a settled call in the ledger. `also` shares its record in the store."""
         start = self._position()
         try:
-            end = self._ledger.append(line, start)
+            return Entry(line, also, start, self._ledger.append(line, start))
         except OSError as error:
             self.unwritten.append(line)
             self._report_unwritable(error)
-            journal.commit([Unwritten(spend), *also])
+            self._journal.commit([Unwritten(spend_of(line)), *also])  # at once, as no line stands for it
+            return Entry(line, (), start, None, in_ledger=False)
+
+    def book(self, entry: Entry) -> None:
+        """Put it in the book, unless someone who read the ledger has."""
+        if not entry.in_ledger:
             return
-        if end is not None:
-            if journal.commit([Booked(journal.account, start, end, [spend]), *also]):
+        journal, line, also, spend = self._journal, entry.line, entry.also, spend_of(entry.line)
+        if entry.end is not None:
+            if journal.commit([Booked(journal.account, entry.start, entry.end, [spend]), *also]):
                 return
         elif also:
             journal.commit(also)

@@ -115,14 +115,11 @@ class Chat(Conversational):
         return done
 
     def is_prelude(self, event: Envelope) -> bool:
-        said = (
-            value
-            for choice in dicts(event.choices)
-            for name, value in as_dict(choice.get("delta")).items()
-            if name != "role"
-        )
-        ended = (choice.get("finish_reason") or choice.get("text") for choice in dicts(event.choices))
-        return event.choices is not None and not any(said) and not any(ended)
+        for choice in dicts(event.choices):
+            said = [value for name, value in as_dict(choice.get("delta")).items() if value and name != "role"]
+            if said or choice.get("finish_reason") or choice.get("text"):
+                return False
+        return event.choices is not None
 
     def capped(self, body: bytes, cap: int, field: str) -> Json:
         fields = decode_fields(body)

@@ -77,7 +77,7 @@ class MeteredBody:
             ticket.sent = False  # a refusal, though its status was 200
             await self._io.run(engine.abandon, ticket)
         else:
-            await self._io.run(engine.settle, ticket, self._bill(engine, finished=finished))
+            await self._io.settle(ticket, self._bill(engine, finished=finished))
 
     def _bill(self, engine: Engine, *, finished: bool) -> Bill:
         facts, reading = self._facts, self.meter.reading
