@@ -3,6 +3,7 @@ from contextlib import closing
 
 import pytest
 
+from llm_circuit_breaker.engine.call import Bill
 from llm_circuit_breaker.server.batching import Batcher
 from tests.support.engines import admit, engine_on, spend, total
 
@@ -29,6 +30,15 @@ async def test_jobs_run_in_order_even_if_cancelled_or_after_a_failure(engines):
     await futures[-1]
     assert done == list(range(200))
     assert isinstance(failing.exception(), ValueError)
+
+
+def test_a_line_is_heard_of_and_counted_before_the_store_is_told(engines):
+    (ours, other), heard = engines, []
+    ours.on_line.append(heard.append)
+    ours.write_line(admit(ours, 0.3), Bill(200_000_000))
+    assert ([line.cost_usd for line in heard], total(other), other.book.held) == ([0.2], 0.2, 0)
+    ours.book_lines()
+    assert (len(heard), total(ours)) == (1, 0.2)
 
 
 async def test_a_group_that_is_lost_is_given_to_the_store_again(engines):

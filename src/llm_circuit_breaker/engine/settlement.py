@@ -63,12 +63,12 @@ class Settlement:
 
     def write(self, line: Line, also: list[AnyEvent]) -> None:
         self._unbooked.append(self._bookkeeper.write(line, also))
+        tell(self._listeners, line)
 
     def book_lines(self) -> None:
         while self._unbooked:
             entry = self._unbooked.popleft()
             self._bookkeeper.book(entry)
-            tell(self._listeners, entry.line)
             if entry.line.cost_usd:
                 self._alerts.after_spend(entry.line.run, entry.line.ts)
 
