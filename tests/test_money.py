@@ -211,11 +211,15 @@ def test_history_kept_by_the_provider_is_held_at_its_reported_size(start_proxy, 
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_a_table_of_numbers_cannot_pass_the_budget(start_proxy, provider, protocol):
-    table = "\n".join(f"{n},{n * 7919 % 1000}.{n % 97}" for n in range(20_000))
-    provider.answer = Answer(input_tokens=len(table), output_tokens=1)  # where each digit is a token
-    assert start_proxy(limits={"daily_limit_usd": 0.5}).ask(protocol, table).status_code == 402
-    assert start_proxy(limits={"daily_limit_usd": 1.2}).ask(protocol, table).status_code == 200
+@pytest.mark.parametrize(
+    "text",
+    ["\n".join(f"{n},{n * 7919 % 1000}.{n % 97}" for n in range(20_000)), "Շատ սովորական տեքստ է. " * 6000],
+    ids=["numbers", "Armenian"],
+)
+def test_text_with_a_token_in_each_byte_cannot_pass_the_budget(start_proxy, provider, protocol, text):
+    provider.answer = Answer(input_tokens=len(text.encode()), output_tokens=1)
+    assert start_proxy(limits={"daily_limit_usd": 0.5}).ask(protocol, text).status_code == 402
+    assert start_proxy(limits={"daily_limit_usd": 1.2}).ask(protocol, text).status_code == 200
     assert 0.5 < provider.bill < 1
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from ..core.usage import tokens_in
-from .density import dense_tokens
+from .density import extra_tokens
 from .values import Json, as_dict, as_text, either, encode, parse
 
 IMAGE_TOKENS = 5_000
@@ -41,6 +41,7 @@ class Extras(Struct, gc=False):
     """What a part of a request adds to the estimate made from its size."""
 
     tokens: int = 0  # negative where base64 is longer than its content is dear
+    script_tokens: int = 0
     allowance: int = 0
     images: int = 0
     audio: bool = False
@@ -68,6 +69,7 @@ class Scanner:
             extras = found[key] if key in found else found.setdefault(key, self._examine(bytes(part)))
             if extras is not None:
                 total.tokens += extras.tokens
+                total.script_tokens += extras.script_tokens
                 total.allowance += extras.allowance
                 total.images += extras.images
                 total.audio |= extras.audio
@@ -79,8 +81,8 @@ class Scanner:
             if marker in part:
                 break
         else:
-            dense = dense_tokens(part)
-            return Extras(dense) if dense else None
+            dense, script = extra_tokens(part)
+            return Extras(dense, script) if dense or script else None
         extras, texts, has_media = Extras(), [], False
         pending: list[Any] = [parse(part)]
         while pending:
@@ -96,7 +98,8 @@ class Scanner:
                     _count(extras, *attachment)
                 elif value.get("type") != "tool_use":  # arguments are text, whatever they look like
                     pending += (inner for key, inner in value.items() if key not in ("args", "response"))
-        extras.tokens += dense_tokens(encode(texts) if has_media else part)
+        dense, extras.script_tokens = extra_tokens(encode(texts) if has_media else part)
+        extras.tokens += dense
         return extras
 
 

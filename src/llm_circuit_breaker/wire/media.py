@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from ..core.usage import Usage, tokens_in
 from .attachments import IMAGE_TOKENS
-from .density import dense_tokens
+from .density import most_tokens_in
 from .gemini import Gemini, model_in, scanner
 from .openai_usage import reported_cost, usage_of
 from .protocol import Facts, Reading, WireProtocol
@@ -62,7 +62,7 @@ class Embeddings(_Media):
         request = as_dict(decode(body))
         inputs = request.get("input")
         # A token id takes as few as two bytes.
-        tokens = max(len(body) // 2 if isinstance(inputs, list) else 0, tokens_in(len(body)) + dense_tokens(body))
+        tokens = max(len(body) // 2 if isinstance(inputs, list) else 0, most_tokens_in(body))
         return Facts(as_text(request.get("model")), input_tokens=tokens, cap=0, can_cap=False)
 
 
@@ -109,7 +109,7 @@ class Speech(_Media):
         return Facts(
             as_text(request.get("model")),
             request.get("stream_format") == "sse",
-            input_tokens=tokens_in(len(body)),
+            input_tokens=most_tokens_in(body),
             cap=characters * _SPEECH_TOKENS_PER_CHARACTER,
             can_cap=False,
             audio=True,

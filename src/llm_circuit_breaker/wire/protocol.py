@@ -38,6 +38,7 @@ class Facts(Struct, gc=False):
     model: str = ""
     stream: bool = False
     input_tokens: int = 0  # a high estimate
+    script_tokens: int = 0  # of those, what only a tokenizer unused to the prompt's script would take
     allowance_tokens: int = 0  # for what the request can't show: provider-side tools, remote media
     cap: int | None = None
     can_cap: bool = True
@@ -61,7 +62,8 @@ class Facts(Struct, gc=False):
     trail: Trail | None = None
 
     def measure(self, size: int, extras: Extras) -> None:
-        self.input_tokens = max(tokens_in(size) + extras.tokens, 0) + FRAMING_TOKENS
+        self.input_tokens = max(tokens_in(size) + extras.tokens, 0) + extras.script_tokens + FRAMING_TOKENS
+        self.script_tokens = extras.script_tokens
         self.allowance_tokens, self.images = extras.allowance, extras.images
         self.audio, self.long_cache = extras.audio, extras.long_cache
 

@@ -12,8 +12,13 @@ def most_tokens(facts: Facts) -> int:
 
 
 def likely_tokens(facts: Facts) -> int:
-    return int(most_tokens(facts) * BYTES_PER_TOKEN / _USUAL_BYTES_PER_TOKEN) + 1
+    return int(_size(facts) / _USUAL_BYTES_PER_TOKEN) + 1
 
 
 def fewest_tokens(facts: Facts) -> int:
-    return int(most_tokens(facts) * BYTES_PER_TOKEN / _MOST_BYTES_PER_TOKEN)
+    return int(_size(facts) / _MOST_BYTES_PER_TOKEN)
+
+
+def _size(facts: Facts) -> float:
+    """In bytes of ordinary text."""
+    return max(most_tokens(facts) - facts.script_tokens, 1) * BYTES_PER_TOKEN
