@@ -6,6 +6,7 @@ from msgspec import Struct
 from multidict import CIMultiDict, MultiMapping
 
 from ...core.names import clean_name
+from ...core.usage import tokens_in
 from ...wire.density import most_tokens_in
 from ...wire.gemini import model_in
 from ...wire.protocol import Facts, WireProtocol
@@ -48,8 +49,8 @@ def read_request(protocol: WireProtocol, path: str, body: bytes) -> tuple[bytes,
         except BAD_JSON:
             # Gemini takes even trailing commas. We can neither read that request's cap nor set one.
             model = model_in(path)
-            cap = None if model and b"contents" in body else 0
-            facts = Facts(model, input_tokens=most_tokens_in(body) + 1, cap=cap, can_cap=False)
+            cap, tokens = (None, most_tokens_in(body)) if model and b"contents" in body else (0, tokens_in(len(body)))
+            facts = Facts(model, input_tokens=tokens + 1, cap=cap, can_cap=False)
     facts.model = clean_name(facts.model)
     return body, facts
 
