@@ -96,6 +96,12 @@ def test_a_script_does_not_raise_the_size_that_a_context_is_planned_by():
     assert most_tokens(facts) > len(body)
 
 
+def test_the_digits_of_escaped_letters_are_not_taken_for_numbers():
+    body = json.dumps(said("Это обычный текст. 这是普通的文字。" * 2000)).encode()
+    facts = CHAT.facts(body, "")
+    assert (facts.input_tokens - facts.script_tokens) / len(body) < 0.43
+
+
 def test_an_attached_text_file_is_held_at_a_token_a_byte():
     file = {"inlineData": {"mimeType": "text/csv", "data": base64.b64encode(NUMBERS.encode()).decode()}}
     assert GEMINI.facts(json.dumps({"contents": [{"parts": [file]}]}).encode(), "").input_tokens > len(NUMBERS)
