@@ -47,12 +47,16 @@ def read_request(protocol: WireProtocol, path: str, body: bytes) -> tuple[bytes,
             body = as_strict_json(json.loads(body, parse_constant=lambda _: None))
             facts = protocol.facts(body, path)
         except BAD_JSON:
-            # Gemini takes even trailing commas. We can neither read that request's cap nor set one.
-            model = model_in(path)
-            cap, tokens = (None, most_tokens_in(body)) if model and b"contents" in body else (0, tokens_in(len(body)))
-            facts = Facts(model, input_tokens=tokens + 1, cap=cap, can_cap=False)
+            facts = _unreadable(model_in(path), body)
     facts.model = clean_name(facts.model)
     return body, facts
+
+
+def _unreadable(model: str, body: bytes) -> Facts:
+    if model and b"contents" in body:
+        # Gemini takes even trailing commas. We can neither read that request's cap nor set one.
+        return Facts(model, input_tokens=most_tokens_in(body) + 1, cap=None, can_cap=False)
+    return Facts(model, input_tokens=tokens_in(len(body)) + 1, cap=0, can_cap=False)
 
 
 def own_request(target: Target, protocol: WireProtocol, path: str, body: Json | bytes) -> Request:
